@@ -1,0 +1,1 @@
+"""Gibbs sweeps and the exact moves that help them mix."""

@@ -1,0 +1,37 @@
+"""Exact updates for scalars that have no conjugate prior."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from stickbreak.models.random import categorical
+
+_POINTS = 16
+_SPACINGS = np.log([0.03, 0.6])
+
+
+def lattice_step(
+    key: PRNGKeyArray,
+    current: Float[Array, "H"],
+    log_density: Callable[[Float[Array, "M H"]], Float[Array, "M H"]],
+) -> Float[Array, "H"]:
+    """Redraw H independent scalars from their density on a random lattice through each.
+
+    The lattice is as likely from any of its points, so this is a Gibbs step. Unlike slice sampling it
+    has no loop.
+    """
+    lattice_key, choice_key = jax.random.split(key)
+    place, width = jax.random.uniform(lattice_key, (2, len(current)))
+    spacing, own = jnp.exp(_SPACINGS[0] + width * np.diff(_SPACINGS)), jnp.floor(place * _POINTS)
+    log_weights = log_density(current + spacing * (np.arange(_POINTS)[:, None] - own))
+    return current + spacing * (categorical(choice_key, jnp.exp(log_weights - log_weights.max(0))) - own)
+
+
+def log_scale_prior(prior: dist.Distribution, log_value: Float[Array, "*b"]) -> Float[Array, "*b"]:
+    """The density of the log of a positive variate."""
+    value = jnp.exp(log_value)
+    return jnp.where(prior.support(value), prior.log_prob(value) + log_value, -jnp.inf)

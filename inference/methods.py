@@ -1,0 +1,84 @@
+"""The inference methods and their options. A number given is obeyed; one left out is chosen."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, ClassVar, TypeAlias
+
+from stickbreak.models.base import InputError
+
+GUIDES = ("conjugate", "mean-field", "low-rank", "full")
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or value < least):
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class _Chains:
+    chains: int | None = None
+    draws: int | None = None
+    warmup: int | None = None
+
+    def __post_init__(self) -> None:
+        require_count("chains", self.chains)
+        require_count("draws", self.draws)
+        require_count("warmup", self.warmup, 0)
+
+
+@dataclass(frozen=True)
+class NUTS(_Chains):
+    """The No-U-Turn sampler. Without `draws`, it runs until the diagnostics pass or its budget ends.
+
+    `moves` adds exact moves between a mixture's trajectories, which reorder sticks and jump between modes.
+    """
+
+    moves: bool = True
+    target_accept: float = 0.9
+    name: ClassVar[str] = "nuts"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.target_accept < 1:
+            raise InputError(f"target_accept must lie between 0 and 1, not {self.target_accept}")
+
+
+@dataclass(frozen=True)
+class Gibbs(_Chains):
+    """Blocked Gibbs with split-merge moves. Without `draws`, it runs until the diagnostics pass."""
+
+    name: ClassVar[str] = "gibbs"
+
+
+@dataclass(frozen=True)
+class SVI:
+    """Variational inference from several starts, of which the best is kept.
+
+    `guide` is "conjugate" (the default where it exists), "mean-field", "low-rank", "full", a NumPyro
+    autoguide class, or a guide that takes the model's arguments. Without `steps`, it runs to convergence.
+    """
+
+    guide: Any = None
+    steps: int | None = None
+    batch_size: int | None = None
+    draws: int = 1000
+    restarts: int | None = None
+    name: ClassVar[str] = "svi"
+
+    def __post_init__(self) -> None:
+        for option in ("steps", "batch_size", "draws", "restarts"):
+            require_count(option, getattr(self, option))
+        if not (self.guide is None or callable(self.guide) or self.guide in GUIDES):
+            raise InputError(f"guide must be one of {', '.join(GUIDES)} or a function, not {self.guide!r}")
+
+
+Method: TypeAlias = NUTS | Gibbs | SVI
+METHODS: dict[str, type[Method]] = {method.name: method for method in (NUTS, SVI, Gibbs)}
+
+
+def resolve(method: Method | str) -> Method:
+    if isinstance(method, NUTS | Gibbs | SVI):
+        return method
+    if not isinstance(method, str) or method.lower() not in METHODS:
+        raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+    return METHODS[method.lower()]()

@@ -1,0 +1,1 @@
+"""What every method needs for a mixture: starts, invariants, predictions and summaries."""

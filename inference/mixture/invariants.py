@@ -1,0 +1,76 @@
+"""The mixture's label-invariant quantities, which depend only on the data and one draw."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from stickbreak.inference.gibbs.mixture import State
+from stickbreak.inference.posterior import Draw
+from stickbreak.models import kernel
+from stickbreak.models.base import NDArray
+from stickbreak.models.mixture import MixtureProgram, PreparedMixture
+from stickbreak.models.rows import Rows, block_size
+
+LARGE_SHARE = 0.02
+_PROBES = 7
+_MONITORED_ROWS = 512
+
+
+def large_size(num_rows: int) -> int:
+    """The size from which a cluster counts as large."""
+    return min(num_rows, max(2, int(np.ceil(LARGE_SHARE * num_rows))))
+
+
+def _spread(count: int, among: int) -> Int[NDArray, "M"]:
+    return np.unique(((np.arange(count) + 0.5) * among / count).astype(int))
+
+
+def monitored_rows(prepared: PreparedMixture) -> tuple[Int[NDArray, "M"], Int[NDArray, "P"]]:
+    """Rows evenly spread along the first column, and the positions among them of the few that are probes."""
+    order = prepared.informative[np.argsort(prepared.values[prepared.informative, 0], kind="stable")]
+    rows = order[_spread(_MONITORED_ROWS, len(order))]
+    return rows, _spread(_PROBES, len(rows))
+
+
+class Monitor(NamedTuple):
+    block: Rows
+    log_jacobian: Float[Any, "B"]
+    probes: Int[Any, "P"]
+    large_size: Any
+
+    @classmethod
+    def of(cls, prepared: PreparedMixture) -> "Monitor":
+        rows, probes = monitored_rows(prepared)
+        values, size = prepared.values[rows], block_size(len(rows), 1)
+        jacobian = np.pad(prepared.log_jacobian(values), (0, size - len(rows)))
+        monitor = cls(prepared.pack(values, size)[0], jacobian, probes, large_size(len(prepared.informative)))
+        on_device: Monitor = jax.device_put(monitor)
+        return on_device
+
+
+@jax.jit
+def observe(program: MixtureProgram, monitor: Monitor, state: State) -> tuple[dict[str, Any], dict[str, Any]]:
+    family, block = program.family.for_prediction(), monitor.block
+    log_density = kernel.responsibilities(family, family.coefficients(state.params), state.log_weights, block)[0]
+    log_density += family.log_base(block) + monitor.log_jacobian
+    quantities = {
+        "num_clusters": jnp.count_nonzero(state.counts),
+        "num_large_clusters": (state.counts >= monitor.large_size).sum(),
+        "mean_log_likelihood": log_density @ block.weight / block.weight.sum(),
+        "log_density": log_density[monitor.probes],
+    }
+    learned = {"concentration": state.concentration} if program.learns_concentration else {}
+    return quantities | learned, {"last_stick_occupied": state.counts[-1] > 0}
+
+
+def record(program: MixtureProgram, monitor: Monitor, state: State) -> Draw:
+    kept = {"log_weights": state.log_weights, "hyper": state.hyper, "counts": state.counts}
+    return Draw(*observe(program, monitor, state), kept | state.params)
+
+
+def parameters(states: dict[str, Any]) -> dict[str, Any]:
+    """The family's sites among recorded states."""
+    return {name: value for name, value in states.items() if name not in ("log_weights", "hyper", "counts")}

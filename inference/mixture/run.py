@@ -1,0 +1,130 @@
+"""Fitting a mixture by any method, and drawing more from a fit."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+from numpyro.infer.util import unconstrain_fn
+
+from stickbreak.inference import chains
+from stickbreak.inference.diagnostics import MAX_LAST_STICK
+from stickbreak.inference.gibbs.mixture import State, with_counts
+from stickbreak.inference.methods import NUTS, SVI, Gibbs, Method
+from stickbreak.inference.mixture import invariants, truncation
+from stickbreak.inference.mixture.sampler import MixtureSampler
+from stickbreak.inference.mixture.starts import blank_state, starting_states
+from stickbreak.inference.nuts.mixture import first_tuning, latent_sites, with_sites
+from stickbreak.inference.posterior import Draw, Posterior
+from stickbreak.inference.svi import autoguide, restarts
+from stickbreak.inference.svi import mixture as variational
+from stickbreak.inference.svi.conjugate import Guide
+from stickbreak.inference.workers import Progress
+from stickbreak.models.base import InputError, Sites, float64
+from stickbreak.models.families.base import ConjugateFamily
+from stickbreak.models.mixture import DEFAULT_TRUNCATION, DPMixture, PreparedMixture
+from stickbreak.models.rows import Rows
+
+SAMPLE_UP_TO_ROWS = 5000
+
+
+def default_method(prepared: PreparedMixture) -> Method:
+    if len(prepared.informative) > SAMPLE_UP_TO_ROWS:
+        return SVI()
+    return Gibbs() if isinstance(prepared.program.family, ConjugateFamily) else NUTS()
+
+
+def check_method(prepared: PreparedMixture, method: Method) -> None:
+    family = prepared.program.family
+    needs_conjugate = isinstance(method, Gibbs) or (isinstance(method, SVI) and method.guide == "conjugate")
+    if needs_conjugate and not isinstance(family, ConjugateFamily):
+        raise InputError(
+            f"{type(family).__name__} is not conjugate, which {'Gibbs' if isinstance(method, Gibbs) else 'this guide'} "
+            "needs; use NUTS, or SVI with its default guide"
+        )
+
+
+def fit(model: DPMixture, prepared: PreparedMixture, method: Method, seed: int, progress: Progress) -> Posterior:
+    check_method(prepared, method)
+    rng = np.random.default_rng(seed)
+    with float64():
+        if isinstance(method, SVI):
+            return _fit_guide(model, prepared, model.truncation, method, rng, progress)
+        states = starting_states(prepared, model.truncation, method.chains or chains.DEFAULT_CHAINS, rng, progress)
+        sampler = MixtureSampler.of(prepared, method, len(states[0].counts), model.truncation is None)
+        return chains.sample(sampler, [_chain_state(state, method) for state in states], progress)
+
+
+def extend(
+    model: DPMixture, prepared: PreparedMixture, method: Method, earlier: Posterior, draws: int, progress: Progress
+) -> Posterior:
+    sticks = earlier.info["truncation"]
+    with float64():
+        if not isinstance(method, SVI):
+            like = _chain_state(_blank(prepared, sticks), method)
+            sampler = MixtureSampler.of(prepared, method, sticks, may_grow=False)
+            return chains.extend(sampler, earlier, chains.resumed_states(earlier, like), draws, progress)[0]
+        if earlier.info["guide"] == "conjugate":
+            sample = variational.sampler(prepared, Guide(*earlier.resume))
+        else:
+            sample = _optimiser(model, prepared, sticks, method, []).sampler(earlier.resume)
+        return restarts.extend(sample, earlier, draws, progress)
+
+
+def _chain_state(state: State, method: NUTS | Gibbs) -> tuple[State, Any]:
+    return state, first_tuning() if isinstance(method, NUTS) else None
+
+
+def _blank(prepared: PreparedMixture, sticks: int) -> State:
+    return blank_state(replace(prepared.program, truncation=sticks))
+
+
+def _fit_guide(
+    model: DPMixture,
+    prepared: PreparedMixture,
+    sticks: int | None,
+    method: SVI,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Posterior:
+    if isinstance(prepared.program.family, ConjugateFamily) and method.guide in (None, "conjugate"):
+        return restarts.best_of(variational.restarts(prepared, sticks, method, rng, progress), method.draws, rng, progress)
+    count, named = method.restarts or 2, autoguide.is_named(method.guide)
+    states = starting_states(prepared, sticks, count, rng, progress) if named else []
+    sticks = len(states[0].counts) if named else sticks or DEFAULT_TRUNCATION
+    runs = _optimiser(model, prepared, sticks, method, states).restarts(count, {"truncation": sticks}, rng, progress)
+    posterior = restarts.best_of(runs, method.draws, rng, progress)
+    larger = truncation.at_least(sticks + 1, len(prepared.informative))
+    binds = posterior.stats["last_stick_occupied"].mean() > MAX_LAST_STICK
+    if binds and named and model.truncation is None and larger > sticks:
+        return _fit_guide(model, prepared, larger, method, rng, progress)
+    return posterior
+
+
+def _optimiser(
+    model: DPMixture, prepared: PreparedMixture, sticks: int, method: SVI, states: list[State]
+) -> autoguide.Optimiser:
+    program = replace(prepared.program, truncation=sticks)
+    monitor, blank = invariants.Monitor.of(prepared), _blank(prepared, sticks)
+
+    def record(sites: Sites, seed: Array) -> Draw:
+        state = with_counts(program, prepared.rows, with_sites(blank._replace(seed=seed), sites))
+        return invariants.record(program, monitor, state)
+
+    if not autoguide.is_named(method.guide):
+        if method.batch_size:
+            raise InputError("batch_size needs one of the named guides")
+        return autoguide.Optimiser(autoguide.Problem(model, (prepared,), record), method)
+
+    order = np.random.default_rng(0).permutation(prepared.informative)
+    batches, _ = variational.minibatches(prepared, order, method.batch_size)
+
+    def minibatch(key: PRNGKeyArray, _: Any) -> tuple[Rows]:
+        count = len(batches.weight)
+        batch = batches[jax.random.randint(key, (), 0, count) if count > 1 else 0]
+        return (replace(batch, weight=batch.weight * count),)
+
+    unconstrain = jax.jit(lambda state: unconstrain_fn(program.prior, (), {}, latent_sites(program, state)))
+    problem = autoguide.Problem(program, (prepared.rows,), record, minibatch, [unconstrain(state) for state in states])
+    return autoguide.Optimiser(problem, method)

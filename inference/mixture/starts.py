@@ -1,0 +1,121 @@
+"""Good but independent starting states for chains and autoguides."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int
+from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
+from scipy import optimize
+
+from stickbreak.inference.gibbs.mixture import State, memberships, sample_prior, sweeps
+from stickbreak.inference.mixture import seeding, truncation
+from stickbreak.inference.svi import mixture as variational
+from stickbreak.inference.workers import Progress, in_parallel, uses_handlers
+from stickbreak.models.base import NDArray, Sites
+from stickbreak.models.families.base import ConjugateFamily
+from stickbreak.models.mixture import MixtureProgram, PreparedMixture
+from stickbreak.models.random import as_key, new_seed
+from stickbreak.models.rows import Rows
+from stickbreak.models.sticks import expected_clusters
+
+_REFINE_FROM_ROWS = 500
+_PINNED_SWEEPS = 30
+_ADAM_STEPS = 400
+
+
+def starting_states(
+    prepared: PreparedMixture, sticks: int | None, count: int, rng: np.random.Generator, progress: Progress
+) -> list[State]:
+    """States on `sticks` sticks, or on as many as the starting partitions suggest."""
+    progress.begin("finding starts")
+    num_rows, program = len(prepared.informative), prepared.program
+    conjugate = isinstance(program.family, ConjugateFamily)
+    if conjugate and num_rows > _REFINE_FROM_ROWS:
+        # Chains take about as many sweeps as there are rows to merge overlapping clusters; optimising is quicker.
+        partitions = variational.partitions(prepared, sticks, count, rng, progress)
+    else:
+        partitions = [_seeded(prepared, sticks, stream) for stream in rng.spawn(count)]
+    partitions = [np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels] for labels in partitions]
+    clusters = [int(labels.max()) + 1 for labels in partitions]
+    concentration = _likely_concentration(prepared, float(np.median(clusters)))
+    if sticks is None:
+        spread = np.exp(np.array([-1, 1]) / np.sqrt(max(clusters)) * program.learns_concentration)
+        sticks = truncation.sufficient(concentration * spread, program.discount, num_rows)
+        sticks = truncation.at_least(max(sticks, max(clusters) + 8), num_rows)
+    program, rows = jax.device_put((replace(program, truncation=sticks), prepared.rows))
+
+    blank = blank_state(program, concentration)
+
+    def settle(inputs: tuple[NDArray, NDArray]) -> State:
+        labels, seed = inputs
+        pinned = np.pad(labels, (0, rows.weight.size - num_rows)).reshape(rows.weight.shape)
+        state = blank._replace(seed=seed)
+        if not conjugate:
+            state = state._replace(params=_fit_components(program, rows, pinned, state))
+        settled: State = jax.block_until_ready(sweeps(program, rows, pinned, state, _PINNED_SWEEPS))
+        return settled
+
+    progress.begin("compiling")
+    return in_parallel(settle, list(zip(partitions, new_seed(rng, count), strict=True)), progress)
+
+
+def blank_state(program: MixtureProgram, concentration: float = 1.0) -> State:
+    seed = np.zeros(2, np.uint32)
+    means, scales = program.family.hyperprior()
+    conjugate = isinstance(program.family, ConjugateFamily)
+    shapes = jax.eval_shape(lambda: sample_prior(as_key(seed), program, means))
+    params = {name: np.zeros(site.shape) for name, site in shapes.items()}
+    hyper = variational.first_hyper(program.family) if conjugate else means
+    return State(seed, np.float64(concentration), np.zeros(program.truncation), hyper, params, np.zeros(program.truncation))
+
+
+def _seeded(prepared: PreparedMixture, sticks: int | None, rng: np.random.Generator) -> Int[NDArray, "N"]:
+    rows = seeding.shuffled(prepared, rng)
+    most = sticks or truncation.cap(len(rows)) // 2
+    labels = seeding.seed_labels(prepared, rows, min(int(rng.integers(4, 9)), most), most, rng)
+    return np.asarray(labels[np.argsort(rows)])
+
+
+def _likely_concentration(prepared: PreparedMixture, clusters: float) -> float:
+    program, num_rows = prepared.program, len(prepared.informative)
+    if not program.learns_concentration:
+        return float(program.concentration)
+    best = optimize.minimize_scalar(
+        lambda log_value: abs(expected_clusters(np.exp(log_value), num_rows, program.discount) - clusters),
+        bounds=(-1, np.log(clusters) / 1.5),
+    )
+    support = program.concentration.support
+    low, high = float(support.lower_bound), float(getattr(support, "upper_bound", np.inf))
+    return float(np.clip(np.exp(best.x), low + min(0.1, (high - low) / 10), low + 0.9 * (high - low)))
+
+
+@jax.jit
+@uses_handlers
+def _fit_components(program: MixtureProgram, rows: Rows, labels: Int[Array, "blocks B"], state: State) -> Sites:
+    """The most probable parameters given the labels, for a family with no conjugate update."""
+    family = program.family
+    prior = (family.prior, (program.truncation, state.hyper), {})
+
+    def loss(free: Sites) -> Float[Array, ""]:
+        coefficients = family.coefficients(constrain_fn(*prior, free))
+
+        @jax.checkpoint
+        def fit(inputs: tuple[Rows, Array]) -> Array:
+            block, own = inputs
+            return (family.score(coefficients, block) * memberships(own, program.truncation, block)).sum()
+
+        return jnp.asarray(potential_energy(*prior, free) - jax.lax.map(fit, (rows, labels)).sum())
+
+    adam = optax.adam(optax.cosine_decay_schedule(0.3, _ADAM_STEPS), b2=0.9)
+
+    def step(_: Array, carry: tuple[Sites, Any]) -> tuple[Sites, Any]:
+        updates, memory = adam.update(jax.grad(loss)(carry[0]), carry[1])
+        return optax.apply_updates(carry[0], updates), memory
+
+    free = unconstrain_fn(*prior, sample_prior(as_key(state.seed), program, state.hyper))
+    fitted: Sites = constrain_fn(*prior, jax.lax.fori_loop(0, _ADAM_STEPS, step, (free, adam.init(free)))[0])
+    return fitted

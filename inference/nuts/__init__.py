@@ -1,0 +1,1 @@
+"""NUTS for any NumPyro function, and tuned for our models."""

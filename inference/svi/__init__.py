@@ -1,0 +1,1 @@
+"""Variational inference: conjugate guides for our models, and autoguides for any."""

@@ -1,0 +1,190 @@
+"""Natural-gradient steps for the conjugate guide of a mixture.
+
+The guide is q(labels) q(components) q(sticks, concentration) q(hyperparameters). Its global factors are set
+by expected statistics, and a natural-gradient step of size one replaces those. Each minibatch's statistics
+are remembered (Hughes and Sudderth, 2013), so a step replaces only its own share. There is no learning rate,
+and the lower bound is exact at every step, which is what lets merges and deletions be judged.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import xlogy
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from stickbreak.inference.gibbs.mixture import State, hyper_log_density
+from stickbreak.inference.gibbs.scalars import log_scale_prior
+from stickbreak.models import kernel
+from stickbreak.models.mixture import MixtureProgram
+from stickbreak.models.random import as_key, categorical
+from stickbreak.models.rows import Rows
+
+_LOG_CONCENTRATIONS = np.linspace(-9, 9, 361)
+_HYPER_STEPS = np.r_[0, np.outer([-1, 1], 2.0 ** np.arange(-7, 2)).ravel()]
+_HYPER_GRID = np.linspace(-8, 8, 321)
+
+
+class Memory(NamedTuple):
+    """What each minibatch contributed when it was last visited."""
+
+    statistics: Float[Any, "batches T F"]
+    counts: Float[Any, "batches T"]
+    entropy: Float[Any, "batches"]
+    hyper: Float[Any, "H"]
+
+
+class Expected(NamedTuple):
+    """The expected coefficients and log weights, which give the responsibilities."""
+
+    coefficients: Float[Any, "T F"]
+    log_weights: Float[Any, "T"]
+
+
+class Outcome(NamedTuple):
+    memory: Memory
+    expected: Expected
+    bound: Any
+    steps: Any
+    converged: Any
+
+
+def _concentration_grid(program: MixtureProgram, counts: Float[Array, "T"]) -> tuple[Array, Array]:
+    """Log concentrations, and the log joint probability of each with the counts."""
+    if not program.learns_concentration:
+        return jnp.log(program.concentration)[None], program.sticks(program.concentration).log_evidence(counts)[None]
+    grid = jnp.asarray(_LOG_CONCENTRATIONS)
+    log_prior = log_scale_prior(program.concentration, grid) + np.log(np.diff(_LOG_CONCENTRATIONS[:2]))
+    return grid, log_prior + program.sticks(jnp.exp(grid)).log_evidence(counts)
+
+
+def _global_step(program: Any, memory: Memory) -> tuple[Expected, Float[Array, ""], Float[Array, "H"]]:
+    family, counts = program.family, memory.counts.sum(0)
+    order = jnp.argsort(-counts)  # the bound is highest with the largest clusters on the first sticks
+
+    def evidence(expected: Expected) -> Array:
+        sticks = jax.nn.logsumexp(_concentration_grid(program, expected.log_weights[order])[1])
+        return jnp.asarray(sticks + family.log_evidence(memory.hyper, expected.coefficients).sum())
+
+    bound, expected = jax.value_and_grad(evidence)(Expected(memory.statistics.sum(0), counts))
+    means, scales = family.hyperprior()
+    bound += memory.entropy.sum() - (((memory.hyper - means) / scales) ** 2).sum() / 2
+    nearby = memory.hyper + _HYPER_STEPS[:, None]
+    best = hyper_log_density(family, nearby, expected.coefficients, jnp.minimum(counts, 1)).argmax(0)
+    return expected, bound, memory.hyper + jnp.asarray(_HYPER_STEPS)[best]
+
+
+@jax.jit
+def ascend(
+    program: MixtureProgram, batches: Rows, memory: Memory, active: int, steps: int, tolerance: float
+) -> Outcome:
+    """Cycle through the first `active` batches, until a pass raises the bound by less than `tolerance`."""
+
+    def step(outcome: Outcome) -> Outcome:
+        memory, batch = outcome.memory, outcome.steps % active
+        expected, bound, hyper = _global_step(program, memory)
+        total, statistics, counts = kernel.expectation(program.family, *expected, batches[batch])
+        entropy = total - (expected.coefficients * statistics).sum() - expected.log_weights @ counts
+        shares = (old.at[batch].set(new) for old, new in zip(memory, (statistics, counts, entropy), strict=False))
+        known = (batch == 0) & (outcome.steps > 0)  # every batch has been visited since the last move
+        return Outcome(
+            Memory(*shares, hyper),
+            expected,
+            jnp.where(known, bound, outcome.bound),
+            outcome.steps + 1,
+            known & (jnp.abs(bound - outcome.bound) < tolerance),
+        )
+
+    start = Outcome(memory, Expected(memory.statistics[0], memory.counts[0]), -jnp.inf, 0, False)
+    last: Outcome = jax.lax.while_loop(lambda outcome: (outcome.steps < steps) & ~outcome.converged, step, start)
+    return last
+
+
+@jax.jit
+def labelled_statistics(program: Any, batches: Rows, batch: int, labels: Int[Array, "blocks B"]) -> Array:
+    """The statistics of one batch's rows by label, where -1 leaves a row out."""
+
+    def add_block(total: Array, inputs: tuple[Rows, Array]) -> tuple[Array, None]:
+        members = 1.0 * (inputs[1] == np.arange(program.truncation)[:, None])
+        return total + members @ program.family.statistics(inputs[0]).T, None
+
+    width = jax.eval_shape(program.family.statistics, batches[0][0]).shape[0]
+    return jax.lax.scan(add_block, jnp.zeros((program.truncation, width)), (batches[batch], labels))[0]
+
+
+class Survey(NamedTuple):
+    """What one pass learns about the responsibilities."""
+
+    log_density: Float[Any, "*batches blocks B"]
+    labels: Int[Any, "*batches blocks B"]
+    merged_entropy_loss: Float[Any, "T"]
+    log_chance_empty: Float[Any, "T"]
+    count_variance: Float[Any, "T"]
+
+
+@jax.jit
+def survey(program: MixtureProgram, batches: Rows, batch: int, expected: Expected, partners: Int[Array, "T"]) -> Survey:
+    def one_block(block: Rows) -> Survey:
+        log_density, shares = kernel.responsibilities(program.family, *expected, block)
+        shares = shares * block.weight
+        merged, own = shares + shares[partners], xlogy(shares, shares).sum(1)
+        return Survey(
+            jnp.where(block.weight > 0, log_density + program.family.log_base(block), jnp.inf),
+            shares.argmax(0),
+            xlogy(merged, merged).sum(1) - own - own[partners],
+            jnp.log1p(-jnp.minimum(shares, 1)).sum(1),
+            (shares * (1 - shares)).sum(1),
+        )
+
+    blocks = jax.lax.map(one_block, batches[batch])
+    return Survey(*blocks[:2], *(total.sum(0) for total in blocks[2:]))
+
+
+@jax.jit
+def merged_evidence_gain(
+    program: Any, hyper: Float[Array, "H"], statistics: Float[Array, "T F"], partners: Int[Array, "T"]
+) -> Float[Array, "T"]:
+    both = jnp.concatenate([statistics, statistics + statistics[partners]])
+    own, merged = program.family.log_evidence(hyper, both).reshape(2, -1)
+    return jnp.asarray(merged - own - own[partners])
+
+
+class Guide(NamedTuple):
+    """The fitted guide, with the largest cluster first."""
+
+    statistics: Float[Any, "T F"]
+    counts: Float[Any, "T"]
+    hyper: Float[Any, "H"]
+    coefficients: Float[Any, "T F"]
+    log_chance_empty: Float[Any, "T"]
+    count_variance: Float[Any, "T"]
+
+
+def _grid_draw(key: PRNGKeyArray, grid: Float[Array, "M H"], log_density: Float[Array, "M H"]) -> Float[Array, "H"]:
+    choice_key, jitter_key = jax.random.split(key)
+    choice = categorical(choice_key, jnp.exp(log_density - log_density.max(0)))
+    return grid[0] + (grid[1] - grid[0]) * (choice + jax.random.uniform(jitter_key, choice.shape) - 0.5)
+
+
+def sample_guide(program: Any, guide: Guide, seed: Array) -> State:
+    family = program.family
+    hyper_key, concentration_key, sticks_key, params_key, empty_key, count_key = jax.random.split(as_key(seed), 6)
+    grid = guide.hyper + _HYPER_GRID[:, None]
+    used = jnp.minimum(guide.counts, 1)
+    hyper = _grid_draw(hyper_key, grid, hyper_log_density(family, grid, guide.coefficients, used))
+    concentration = program.concentration
+    if program.learns_concentration:
+        grid, log_joint = _concentration_grid(program, guide.counts)
+        concentration = jnp.exp(_grid_draw(concentration_key, grid[:, None], log_joint[:, None])[0])
+    # Each stick is empty with its exact probability under q(labels); other counts are normal about their mean.
+    empty = jnp.log(jax.random.uniform(empty_key, used.shape)) < guide.log_chance_empty
+    counts = guide.counts + jnp.sqrt(jnp.abs(guide.count_variance)) * jax.random.normal(count_key, used.shape)
+    return State(
+        seed,
+        concentration,
+        program.sticks(concentration).sample_posterior(sticks_key, guide.counts),
+        hyper,
+        family.sample_posterior(params_key, guide.hyper, guide.statistics),
+        jnp.where(empty, 0, jnp.maximum(counts.round(), 1)),
+    )

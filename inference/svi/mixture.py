@@ -1,0 +1,126 @@
+"""SVI for a mixture with the conjugate guide."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from stickbreak.inference.methods import SVI
+from stickbreak.inference.mixture import invariants, seeding, truncation
+from stickbreak.inference.posterior import Draw
+from stickbreak.inference.svi.conjugate import Guide, Memory, Outcome, sample_guide
+from stickbreak.inference.svi.restarts import Restart, Sample
+from stickbreak.inference.svi.search import Search
+from stickbreak.inference.workers import Progress, in_parallel
+from stickbreak.models.base import NDArray
+from stickbreak.models.families.base import Family
+from stickbreak.models.mixture import MixtureProgram, PreparedMixture
+from stickbreak.models.rows import Rows, block_size
+
+Result = TypeVar("Result")
+
+_FULL_BATCH_ROWS = 2**14
+_BATCH_ROWS = 2**13
+_MOST_SEEDS = 24
+_ROWS_PER_SEED = 15
+
+
+def first_hyper(family: Family) -> Float[NDArray, "H"]:
+    """Small prior scales, so that the starting clusters take their shape from their rows and not the prior."""
+    means, scales = family.hyperprior()
+    return np.asarray(means - 3 * scales)
+
+
+def minibatches(prepared: PreparedMixture, order: Int[NDArray, "N"], size: int | None) -> tuple[Rows, NDArray]:
+    """Rows with leading axes (batch, block), and each row's position in them."""
+    num_rows, dim = len(order), prepared.values.shape[1]
+    if size is None:
+        size = -(-num_rows // (1 if num_rows <= _FULL_BATCH_ROWS else -(-num_rows // _BATCH_ROWS)))
+    size = min(size, num_rows)
+    block = block_size(size, dim)
+    padded = -(-size // block) * block
+    batch, place = np.divmod(np.arange(num_rows), size)
+    position = batch * padded + place
+    weight = np.zeros((batch[-1] + 1) * padded)
+    weight[position] = 1
+    source = np.full(len(weight), order[0])
+    source[position] = order
+    rows = replace(prepared.pack(prepared.values[source], block), weight=weight.reshape(-1, block))
+    shape = (batch[-1] + 1, padded // block)
+    return jax.device_put(jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), rows)), position
+
+
+def _searches(
+    prepared: PreparedMixture,
+    sticks: int | None,
+    method: SVI,
+    rng: np.random.Generator,
+    progress: Progress,
+    conclude: Callable[[Search, Outcome, NDArray], Result],
+) -> list[Result]:
+    order = seeding.shuffled(prepared, rng)
+    num_rows = len(order)
+    batches, position = minibatches(prepared, order, method.batch_size)
+    count, batch_rows = len(batches.weight), int(np.prod(batches.weight.shape[1:]))
+    # A sample comes first: it finds the clusters at a fraction of the cost.
+    sampled = int(position[min(num_rows, seeding.SAMPLE_ROWS) - 1]) // batch_rows + 1
+    seeded = np.flatnonzero(position < sampled * batch_rows)
+    most = sticks or truncation.cap(num_rows) // 2
+    fewest = min(num_rows // _ROWS_PER_SEED + 2, _MOST_SEEDS, most)
+    streams = rng.spawn(method.restarts or (4 if count == 1 else 2))
+    starts = in_parallel(partial(seeding.seed_labels, prepared, order[seeded], fewest, most), streams, progress)
+    size = sticks or truncation.at_least(max(labels.max() for labels in starts) + 8, num_rows)
+    program = jax.device_put(replace(prepared.program, truncation=size))
+
+    def run(index: int) -> Result:
+        search = Search(program, batches, streams[index], progress, sticks is None, method.steps or np.inf, sampled)
+        share = (np.arange(count) < sampled) / sampled
+        statistics = search.statistics(position[seeded], starts[index])
+        counts = np.bincount(starts[index], minlength=size)
+        memory = Memory(share[:, None, None] * statistics, np.outer(share, counts), 0 * share, first_hyper(program.family))
+        outcome = search.improve(memory, deletions=True)
+        if sampled < count:
+            search.active = count
+            if search.steps_left > 0:
+                outcome = search.improve(outcome.memory, deletions=False)
+        return conclude(search, outcome, position[np.argsort(order)])
+
+    return in_parallel(run, range(len(streams)), progress)
+
+
+def partitions(
+    prepared: PreparedMixture, sticks: int | None, count: int, rng: np.random.Generator, progress: Progress
+) -> list[Int[NDArray, "N"]]:
+    """The labels that `count` independent optimisations reach."""
+    return _searches(
+        prepared, sticks, SVI(restarts=count), rng, progress, lambda search, end, rows: search.survey(end).labels[rows]
+    )
+
+
+def restarts(
+    prepared: PreparedMixture, sticks: int | None, method: SVI, rng: np.random.Generator, progress: Progress
+) -> list[Restart]:
+    def conclude(search: Search, outcome: Outcome, _: NDArray) -> Restart:
+        outcome, guide = search.finish(outcome, exact_steps=method.steps is not None)
+        info = {"guide": "conjugate", "truncation": len(guide.counts), "batches": search.active}
+        bound, converged = float(outcome.bound), bool(outcome.converged)
+        complete = guide.counts.sum() > len(prepared.informative) - 0.5
+        return Restart(sampler(prepared, guide), bound, search.steps, bool(converged and complete), info, list(guide))
+
+    progress.begin("optimising")
+    return _searches(prepared, sticks, method, rng, progress, conclude)
+
+
+def sampler(prepared: PreparedMixture, guide: Guide) -> Sample:
+    program = replace(prepared.program, truncation=len(guide.counts))
+    return partial(_draws, program, invariants.Monitor.of(prepared), guide)
+
+
+@jax.jit
+def _draws(program: MixtureProgram, monitor: invariants.Monitor, guide: Guide, seeds: Array) -> Draw:
+    draws: Draw = jax.lax.map(lambda seed: invariants.record(program, monitor, sample_guide(program, guide, seed)), seeds)
+    return draws

@@ -1,0 +1,71 @@
+"""Turning several variational runs into one posterior: the best one, checked against the others."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from stickbreak.inference.diagnostics import restart_shift
+from stickbreak.inference.posterior import Draw, Posterior, state_stride
+from stickbreak.inference.workers import Progress, in_parallel
+from stickbreak.models.base import NDArray
+from stickbreak.models.random import new_seed
+
+CHUNK = 50
+_CHECKING_DRAWS = 200
+
+Sample = Callable[[NDArray], Draw]
+"""Draws from a fitted guide, one for each of `CHUNK` seeds."""
+
+
+class Restart(NamedTuple):
+    sample: Sample
+    bound: float
+    steps: int
+    converged: bool
+    info: dict[str, Any]
+    resume: list[NDArray]
+
+
+def draw(sample: Sample, seed: int, draws: int, progress: Progress) -> tuple[Draw, int]:
+    """The guide's first `draws` draws under this seed as one chain, and the stride of their states."""
+    seeds = new_seed(np.random.default_rng(seed), -(-draws // CHUNK), CHUNK)
+    first = jax.device_get(sample(seeds[0]))
+    stride = state_stride(first.state, len(seeds))
+
+    def chunk(index: int) -> Draw:
+        part = jax.device_get(sample(seeds[index])) if index else first
+        position = np.arange(index * CHUNK, (index + 1) * CHUNK)
+        progress.advance(CHUNK)
+        keeps = (position < draws, position < draws, (position < draws) & (position % stride == 0))
+        return Draw(*({name: v[keep] for name, v in group.items()} for group, keep in zip(part, keeps, strict=True)))
+
+    parts = in_parallel(chunk, range(len(seeds)), progress)
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays)[None], *parts), stride
+
+
+def best_of(restarts: Sequence[Restart], draws: int, rng: np.random.Generator, progress: Progress) -> Posterior:
+    seed = int(rng.integers(2**31))
+    best, *others = sorted(restarts, key=lambda restart: -np.nan_to_num(restart.bound, nan=-np.inf))
+    progress.begin("drawing", draws + len(restarts) * _CHECKING_DRAWS)
+    result, stride = draw(best.sample, seed, draws, progress)
+
+    def judged(restart: Restart) -> dict[str, NDArray]:
+        quantities = draw(restart.sample, seed, _CHECKING_DRAWS, progress)[0].quantities
+        return {name: quantities[name] for name in restart.info.get("invariants", quantities)}
+
+    reference = judged(best)
+    info = {
+        "steps": best.steps,
+        "converged": best.converged,
+        "bounds": [restart.bound for restart in (best, *others)],
+        "restart_shifts": [restart_shift(reference, judged(other)) for other in others],
+        "draw_seed": seed,
+    }
+    return Posterior("svi", *result, stride, best.info | info, best.resume)
+
+
+def extend(sample: Sample, earlier: Posterior, draws: int, progress: Progress) -> Posterior:
+    result, stride = draw(sample, earlier.info["draw_seed"], earlier.shape[1] + draws, progress)
+    return Posterior("svi", *result, stride, earlier.info, earlier.resume)

@@ -1,0 +1,29 @@
+"""What is believed: NumPyro programs, their distributions and component families."""
+
+from stickbreak.models.base import InputError
+from stickbreak.models.families.base import ConjugateFamily, Family
+from stickbreak.models.families.counts import NegativeBinomial, Poisson
+from stickbreak.models.families.discrete import Bernoulli, Categorical, Multinomial
+from stickbreak.models.families.gaussian import Gaussian, StudentT
+from stickbreak.models.families.product import Product
+from stickbreak.models.mixture import DPMixture
+from stickbreak.models.rows import Rows
+from stickbreak.models.sticks import StickBreaking, expected_clusters
+
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "ConjugateFamily",
+    "DPMixture",
+    "Family",
+    "Gaussian",
+    "InputError",
+    "Multinomial",
+    "NegativeBinomial",
+    "Poisson",
+    "Product",
+    "Rows",
+    "StickBreaking",
+    "StudentT",
+    "expected_clusters",
+]

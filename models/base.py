@@ -1,0 +1,71 @@
+"""Array aliases, the error for bad input, and the base of everything that passes through `jax.jit`."""
+
+from functools import partial
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+NDArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Sites: TypeAlias = dict[str, Array]
+"""Values by NumPyro site name."""
+
+
+class InputError(ValueError):
+    """Data, a file or an option cannot be used. The message names the cause and the place."""
+
+
+def float64() -> Any:
+    """A context in which this thread's JAX calls use 64 bits, whatever the global setting."""
+    return jax.enable_x64(True)
+
+
+def cumulative(values: Float[Array, "K *b"]) -> Float[Array, "K *b"]:
+    """Running sums down the first axis. On a CPU a triangular product beats `cumsum` until the axis is long."""
+    size = len(values)
+    if size > 256:
+        return jnp.cumsum(values, 0)
+    return jnp.tensordot(np.tri(size, dtype=values.dtype), values, 1)
+
+
+class Module:
+    """A dataclass that is a pytree: text, integers and flags are static, and the rest is traced.
+
+    Constants taken from the data are therefore arguments of compiled code, so that other data of the
+    same shape reuse it.
+    """
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, _flatten, partial(_unflatten, cls))
+
+
+def _is_static(value: object) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_static, value))
+    return isinstance(value, str | int)
+
+
+def _flatten(module: Module) -> tuple[list[Any], Any]:
+    fields = sorted(vars(module).items())
+    static = tuple((name, value) for name, value in fields if _is_static(value))
+    traced = {name: value for name, value in fields if not _is_static(value)}
+    return list(traced.values()), (tuple(traced), static)
+
+
+def _unflatten(cls: type, layout: Any, children: Any) -> Any:
+    names, static = layout
+    module: Any = object.__new__(cls)  # skips __post_init__, whose checks need concrete values
+    vars(module).update(static)
+    vars(module).update(zip(names, children, strict=True))
+    return module
+
+
+def require_positive(name: str, value: Any) -> None:
+    """Refuse a setting unless it is left out or is finite and above zero throughout."""
+    if value is None:
+        return
+    array = np.asarray(value)
+    if array.dtype.kind not in "iuf" or not np.all(np.isfinite(array) & (array > 0)):
+        raise InputError(f"{name} must be a positive number, not {value!r}")

@@ -1,0 +1,1 @@
+"""Component families, shared by every model that mixes."""

@@ -1,0 +1,78 @@
+"""The mixture E-step: one pass gives the likelihood and its gradient, which is the expected statistics."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from stickbreak.models.base import Sites, float64
+from stickbreak.models.families.base import Family
+from stickbreak.models.rows import Rows
+
+
+def normalise(scores: Float[Array, "K B"]) -> tuple[Float[Array, "B"], Float[Array, "K B"]]:
+    """Each row's log-sum-exp over the components, and its responsibilities."""
+    peak = scores.max(0)
+    scaled = jnp.exp(scores - peak)
+    total = scaled.sum(0)
+    return peak + jnp.log(total), scaled * (1 / total)
+
+
+def responsibilities(
+    family: Family, coefficients: Any, log_weights: Float[Array, "K"], block: Rows
+) -> tuple[Float[Array, "B"], Float[Array, "K B"]]:
+    """Each row's log density, less `family.log_base`, and its probabilities over the components."""
+    return normalise(family.score(coefficients, block) + log_weights[:, None])
+
+
+def expectation(
+    family: Family, coefficients: Any, log_weights: Float[Array, "K"], rows: Rows
+) -> tuple[Float[Array, ""], Any, Float[Array, "K"]]:
+    """The summed log density, less `family.log_base`, and its gradients in the two arguments.
+
+    For a conjugate family these are the expected sufficient statistics and the expected counts. Only one
+    block's responsibilities exist at a time.
+    """
+
+    def add_block(totals: Any, block: Rows) -> tuple[Any, None]:
+        scores, pull_back = jax.vjp(lambda point: family.score(point, block), coefficients)
+        log_density, shares = normalise(scores + log_weights[:, None])
+        shares = shares * block.weight
+        terms = (log_density @ block.weight, pull_back(shares)[0], shares.sum(1))
+        return jax.tree.map(jnp.add, totals, terms), None
+
+    zeros = jax.tree.map(jnp.zeros_like, (log_weights[0], coefficients, log_weights))
+    totals: tuple[Array, Any, Array] = jax.lax.scan(add_block, zeros, rows)[0]
+    return totals
+
+
+def log_likelihood(
+    family: Family, params: Sites, log_weights: Float[Array, "K"], rows: Rows
+) -> Float[Array, ""]:
+    """The mixture's log-likelihood, differentiable in `params` and `log_weights`.
+
+    It is worked in 64 bits even inside a 32-bit program: statistics such as x x^T cancel badly for a tight
+    cluster far from the centre.
+    """
+
+    def value_and_gradient(point: Any) -> Any:
+        with float64():
+            wide_params, wide_log_weights = jax.tree.map(lambda array: array.astype(jnp.float64), point)
+            coefficients, pull_back = jax.vjp(family.coefficients, wide_params)
+            total, statistics, counts = expectation(family, coefficients, wide_log_weights, rows)
+            total += (jax.vmap(family.log_base)(rows) * rows.weight).sum()
+            wide = (total, (pull_back(statistics)[0], counts))
+            return jax.tree.map(lambda array: array.astype(point[1].dtype), wide)
+
+    @jax.custom_jvp
+    def total(point: Any) -> Any:
+        return value_and_gradient(point)[0]
+
+    @total.defjvp
+    def directional(primals: Any, tangents: Any) -> Any:
+        value, gradient = value_and_gradient(primals[0])
+        return value, sum(jax.tree.leaves(jax.tree.map(lambda g, t: (g * t).sum(), gradient, tangents[0])))
+
+    result: Array = total(jax.tree.map(jnp.asarray, (params, log_weights)))
+    return result

@@ -1,0 +1,219 @@
+"""The Dirichlet process mixture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+from scipy import optimize, stats
+
+from stickbreak.models import kernel
+from stickbreak.models.base import InputError, Module, NDArray, Sites, require_positive
+from stickbreak.models.families.base import Family
+from stickbreak.models.families.gaussian import Gaussian
+from stickbreak.models.rows import Rows
+from stickbreak.models.sticks import StickBreaking, expected_clusters
+from stickbreak.models.table import Schema
+
+DEFAULT_TRUNCATION = 32
+MAX_TRUNCATION = 2048
+_GAMMA_SHAPE = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureProgram(Module):
+    """The mixture with every setting resolved, as a NumPyro program of packed rows."""
+
+    family: Family
+    concentration: Any
+    discount: float
+    truncation: int
+
+    @property
+    def learns_concentration(self) -> bool:
+        return isinstance(self.concentration, dist.Distribution)
+
+    def sticks(self, concentration: Any) -> StickBreaking:
+        return StickBreaking(concentration, self.truncation, self.discount, validate_args=False)
+
+    def prior(self) -> tuple[Float[Array, "T"], Sites]:
+        concentration = self.concentration
+        if self.learns_concentration:
+            concentration = numpyro.sample("concentration", concentration)
+        log_weights = numpyro.sample("log_weights", self.sticks(concentration))
+        means, scales = self.family.hyperprior()
+        hyper = numpyro.sample("hyper", dist.Normal(means, scales).to_event(1)) if len(means) else jnp.zeros(0)
+        return log_weights, self.family.prior(self.truncation, hyper)
+
+    def __call__(self, rows: Rows) -> tuple[Float[Array, "T"], Sites]:
+        log_weights, params = self.prior()
+        numpyro.factor("likelihood", kernel.log_likelihood(self.family, params, log_weights, rows))
+        return log_weights, params
+
+    def simulate(
+        self, key: PRNGKeyArray, log_weights: Float[Array, "T"], params: Sites, like: Float[Array, "N D"]
+    ) -> Float[Array, "N D"]:
+        """New rows, in standard units."""
+        label_key, row_key = jax.random.split(key)
+        labels = jax.random.choice(label_key, self.truncation, (len(like),), p=jnp.exp(log_weights))
+        return self.family.simulate(row_key, {name: value[labels] for name, value in params.items()}, like)
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedMixture:
+    """A mixture together with its data."""
+
+    program: MixtureProgram
+    schema: Schema
+    values: Float[NDArray, "N D"]
+    """In the data's units, with NaN for a missing cell."""
+
+    @cached_property
+    def informative(self) -> Int[NDArray, "M"]:
+        """The rows with at least one cell. The others cannot change the posterior, so inference skips them."""
+        return np.flatnonzero(~np.isnan(self.values).all(1))
+
+    @cached_property
+    def fill(self) -> Float[NDArray, "D"]:
+        middle = [np.nanquantile(column, 0.5, method="lower") for column in self.values.T]
+        return self.standardise(np.array(middle))
+
+    @cached_property
+    def rows(self) -> Rows:
+        return self.pack(self.values[self.informative])
+
+    def standardise(self, values: Float[NDArray, "*N D"]) -> Float[NDArray, "*N D"]:
+        centre, spread = self.program.family.units()
+        return np.asarray((values - centre) / spread)
+
+    def filled(self, values: Float[NDArray, "N D"]) -> Float[NDArray, "N D"]:
+        """Rows in standard units, with their column's median in missing cells."""
+        return np.where(np.isnan(values), self.fill, self.standardise(values))
+
+    def pack(self, values: Float[NDArray, "N D"], size: int | None = None) -> Rows:
+        return Rows.pack(self.standardise(values), self.fill, size)
+
+    def log_jacobian(self, values: Float[NDArray, "N D"]) -> Float[NDArray, "N"]:
+        """What turns a row's log density in standard units into one in the data's units."""
+        return np.asarray(~np.isnan(values) @ -np.log(self.program.family.units()[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class DPMixture:
+    """A Dirichlet process mixture, or with a discount a Pitman-Yor one. `model(data)` is a NumPyro program.
+
+    Args:
+        family: the distribution of a row within its cluster.
+        concentration: a number, or a NumPyro distribution as its prior. The default is Gamma(2, 2).
+        discount: in [0, 1). Above 0, cluster sizes follow a power law.
+        truncation: the number of sticks. Left out, `sb.fit` grows it until it does not bind, and under
+            NumPyro's own inference it is 32.
+        expected_clusters: in place of `concentration`, the prior mean of the number of clusters in the data.
+        columns: the columns to model. Left out, all that suit the family, apart from identifiers.
+    """
+
+    family: Family = field(default_factory=Gaussian)
+    concentration: Any = None
+    discount: float = 0.0
+    truncation: int | None = None
+    expected_clusters: float | None = None
+    columns: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.family, Family):
+            raise InputError(f"family must be an instance such as Gaussian(), not {self.family!r}")
+        if self.concentration is not None and self.expected_clusters is not None:
+            raise InputError("give concentration or expected_clusters, not both")
+        if isinstance(self.concentration, dist.Distribution):
+            if self.concentration.shape() or not getattr(self.concentration.support, "lower_bound", -1) >= 0:
+                raise InputError("the prior of the concentration must be on one positive number")
+        elif np.ndim(self.concentration):
+            raise InputError("concentration must be one number or a NumPyro distribution")
+        else:
+            require_positive("concentration", self.concentration)
+        require_positive("expected_clusters", self.expected_clusters)
+        if not 0 <= self.discount < 1:
+            raise InputError(f"discount must be at least 0 and below 1, not {self.discount}")
+        if self.truncation is not None and self.truncation not in range(2, MAX_TRUNCATION + 1):
+            raise InputError(f"truncation must be a whole number from 2 to {MAX_TRUNCATION}, not {self.truncation}")
+        if self.columns is not None:
+            names = tuple(map(str, [self.columns] if isinstance(self.columns, str) else self.columns))
+            if not names or len(set(names)) < len(names) or self.family.named_columns():
+                raise InputError("columns must list each column once, and a Product names its own")
+            object.__setattr__(self, "columns", names)
+
+    def __repr__(self) -> str:
+        if self.expected_clusters is not None:
+            prior = f"expected_clusters={self.expected_clusters:g}"
+        else:
+            prior = f"concentration={_show(self._concentration(0))}"
+        return f"DPMixture({self.family!r}, {prior}, discount={self.discount:g}, truncation={self.truncation})"
+
+    def prepare(self, data: Any) -> PreparedMixture:
+        """Check the data, choose their columns and scale the prior to them."""
+        schema = Schema.infer(data, self.family, self.columns)
+        return self.prepare_values(schema.encode(data, self.family), schema)
+
+    def prepare_values(self, values: Float[NDArray, "N D"], schema: Schema) -> PreparedMixture:
+        used = values[~np.isnan(values).all(1)]
+        program = MixtureProgram(
+            self.family.bind(used, schema.levels),
+            self._concentration(len(used)),
+            float(self.discount),
+            int(self.truncation or DEFAULT_TRUNCATION),
+        )
+        return PreparedMixture(program, schema, values)
+
+    def __call__(self, data: Any, simulate: bool = False) -> None:
+        """The NumPyro program, with labels summed out. `simulate` draws a table like `data` as site "obs"."""
+        prepared = data if isinstance(data, PreparedMixture) else self.prepare(data)
+        program = replace(prepared.program, truncation=int(self.truncation or prepared.program.truncation))
+        if simulate:
+            log_weights, params = program.prior()
+            like = jnp.asarray(prepared.filled(prepared.values))
+            centre, spread = program.family.units()
+            rows = program.simulate(numpyro.prng_key(), log_weights, params, like)
+            numpyro.deterministic("obs", centre + spread * rows)
+        else:
+            log_weights, params = program(prepared.rows)
+            numpyro.factor("units", prepared.log_jacobian(prepared.values).sum())
+        numpyro.deterministic("weights", jnp.exp(log_weights))
+        for name, value in program.family.describe(params).items():
+            if name not in params:
+                numpyro.deterministic(name, value)
+
+    def _concentration(self, num_rows: int) -> Any:
+        if isinstance(self.concentration, dist.Distribution):
+            return self.concentration
+        if self.concentration is not None:
+            return float(self.concentration)
+        mean = 1.0 if self.expected_clusters is None else self._mean_for(self.expected_clusters, num_rows)
+        return dist.Gamma(np.float64(_GAMMA_SHAPE), np.float64(_GAMMA_SHAPE / mean), validate_args=False)
+
+    def _mean_for(self, clusters: float, num_rows: int) -> float:
+        """The mean of the Gamma prior under which `clusters` are expected."""
+        unit = stats.gamma.ppf((np.arange(1000) + 0.5) / 1000, _GAMMA_SHAPE) / _GAMMA_SHAPE
+
+        def expected(log_mean: float) -> float:
+            return float(expected_clusters(np.exp(log_mean) * unit, num_rows, self.discount).mean())
+
+        low, high = -10.0, float(np.log(100 * num_rows))
+        if not expected(low) < clusters < expected(high):
+            raise InputError(
+                f"expected_clusters must lie between {expected(low):.1f} and {expected(high):.1f} "
+                f"for {num_rows} rows and a discount of {self.discount:g}, not {clusters:g}"
+            )
+        return float(np.exp(optimize.brentq(lambda log_mean: expected(log_mean) - clusters, low, high)))
+
+
+def _show(prior: Any) -> str:
+    if not isinstance(prior, dist.Distribution):
+        return f"{prior:g}"
+    settings = (f"{name}={np.asarray(getattr(prior, name))}" for name in prior.arg_constraints)
+    return f"{type(prior).__name__}({', '.join(settings)})"

@@ -1,0 +1,170 @@
+"""From a data frame or array to numbers: which columns are used, and how their cells are coded."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+from pandas.api import types
+
+from stickbreak.models.base import InputError, NDArray
+from stickbreak.models.families.base import Family
+
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(.*[\s_.-])?(id|uid|key)|id[\s_.-].*|#|no\.?|nr\.?|index|idx|row[\s_.]?(names?|number|no)?|unnamed: \d+|)"
+    r"|.*[a-z](Id|ID)"
+)
+
+
+def as_frame(data: Any) -> tuple[pd.DataFrame, bool]:
+    """The data as a frame whose column names are text, and whether the user gave those names."""
+    if isinstance(data, jax.core.Tracer):
+        raise InputError("the data are traced by jax.jit; close over them instead of passing them")
+    named = isinstance(data, pd.DataFrame | dict) or (isinstance(data, pd.Series) and data.name is not None)
+    try:
+        if np.ma.isMaskedArray(data):
+            data = data.astype(float).filled(np.nan)
+        elif hasattr(data, "columns") and hasattr(data, "to_pandas"):
+            data, named = data.to_pandas(), True
+        elif not isinstance(data, pd.DataFrame | pd.Series | dict) and np.ndim(data) not in (1, 2):
+            raise ValueError(f"got {type(data).__name__} of shape {np.shape(data)}")
+        frame = pd.DataFrame(np.asarray(data) if isinstance(data, jax.Array) else data, copy=False)
+    except ValueError as error:
+        raise InputError(f"the data must be a table of rows by columns, or one column: {error}") from None
+    if frame.empty:
+        raise InputError(f"the data are empty: {len(frame)} rows and {frame.shape[1]} columns")
+    frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
+    if frame.columns.has_duplicates:
+        raise InputError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}")
+    return frame, named
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a model uses. It turns any later table into the same numbers."""
+
+    columns: tuple[str, ...]
+    levels: tuple[tuple[str, ...], ...]
+    """The labels of each categorical column, and nothing for the others."""
+    left_out: dict[str, str]
+    """The reason for each unused column."""
+    original: tuple[str, ...]
+    named: bool
+
+    @classmethod
+    def infer(cls, data: Any, family: Family, columns: Sequence[str] | None = None) -> Self:
+        frame, named = as_frame(data)
+        chosen = family.named_columns() or columns
+        if chosen is None:
+            reasons = {name: _reason_to_skip(frame[name], family, named and frame.shape[1] > 1) for name in frame}
+            left_out = {name: reason for name, reason in reasons.items() if reason}
+            chosen = [name for name in frame if name not in left_out]
+            if not chosen:
+                listed = ", ".join(f"{name!r} ({reason})" for name, reason in left_out.items())
+                raise InputError(f"no column can be modelled by {type(family).__name__}: {listed}")
+        else:
+            _require_columns(frame, chosen)
+            left_out = {name: "not selected" for name in frame if name not in chosen}
+        for name in chosen:
+            if frame[name].isna().all():
+                raise InputError(f"column {name!r} is empty")
+        levels = tuple(
+            tuple(sorted(_as_labels(frame[name]).dropna().unique())) if family.for_column(index).categorical else ()
+            for index, name in enumerate(chosen)
+        )
+        return cls(tuple(chosen), levels, left_out, tuple(frame.columns), named)
+
+    def encode(self, data: Any, family: Family | None = None) -> Float[NDArray, "N D"]:
+        """The used columns as numbers, with NaN for a missing cell. Frames are matched by column name."""
+        frame, named = as_frame(data)
+        if not (named and (self.named or set(self.columns) <= set(frame.columns))):
+            names = self.columns if frame.shape[1] == len(self.columns) != len(self.original) else self.original
+            if frame.shape[1] != len(names):
+                raise InputError(
+                    f"the data have {frame.shape[1]} columns, but the model has {len(self.columns)}: "
+                    + ", ".join(self.columns)
+                )
+            frame = frame.set_axis(list(names), axis=1)
+        _require_columns(frame, self.columns)
+        values = np.empty((len(frame), len(self.columns)))
+        for index, (name, levels) in enumerate(zip(self.columns, self.levels, strict=True)):
+            column = frame[name]
+            if levels:
+                labels = _as_labels(column)
+                codes = pd.Index(levels).get_indexer(labels)
+                _refuse(column, labels.notna().to_numpy() & (codes < 0), "a label that the fit has seen")
+                values[:, index] = np.where(codes < 0, np.nan, codes)
+                continue
+            values[:, index] = numbers = _as_numbers(column)
+            _refuse(column, np.isnan(numbers) & ~_is_blank(column), "a number")
+            _refuse(column, np.isinf(numbers), "finite")
+            if family is not None:
+                owner = family.for_column(index)
+                _refuse(column, ~np.isnan(numbers) & ~owner.accepts(numbers), owner.expects)
+        return values
+
+    def decode(self, values: Float[NDArray, "N D"]) -> pd.DataFrame:
+        frame = pd.DataFrame(values, columns=list(self.columns))
+        for name, levels in zip(self.columns, self.levels, strict=True):
+            if levels:
+                frame[name] = pd.Categorical.from_codes(frame[name].fillna(-1).astype(int), list(levels))
+        return frame
+
+
+def _require_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
+    if absent := [name for name in names if name not in frame]:
+        raise InputError(
+            f"the data have no column {', '.join(map(repr, absent))}; they have {', '.join(map(repr, frame))}"
+        )
+
+
+def _refuse(column: pd.Series, bad: NDArray, expected: str) -> None:
+    if bad.any():
+        row = int(bad.argmax())
+        place = f"{column.index.name or 'row'} {column.index[row]}"
+        raise InputError(f"column {column.name!r}, {place}: {str(column.iloc[row])!r} is not {expected}")
+
+
+def _is_blank(column: pd.Series) -> NDArray:
+    blank = column.isna()
+    return np.asarray(blank if types.is_numeric_dtype(column) else blank | (column.astype(str).str.strip() == ""))
+
+
+def _as_numbers(column: pd.Series) -> Float[NDArray, "N"]:
+    if column.dtype.kind in "mMc":
+        return np.full(len(column), np.nan)
+    if not types.is_numeric_dtype(column):
+        column = pd.to_numeric(column.astype(object), errors="coerce")
+    return np.asarray(column.to_numpy(float, na_value=np.nan))
+
+
+def _as_labels(column: pd.Series) -> pd.Series:
+    """Cells as text, where 2 and 2.0 are one label: a missing cell turns a column of integers to floats."""
+    codes, distinct = pd.factorize(column)
+    texts = [str(int(v)) if isinstance(v, float | np.floating) and v.is_integer() else str(v).strip() for v in distinct]
+    return pd.Series(np.array([text or None for text in texts] + [None], object)[codes])
+
+
+def _reason_to_skip(column: pd.Series, family: Family, may_identify: bool) -> str | None:
+    column = column[~_is_blank(column)]
+    if column.empty:
+        return "empty"
+    numbers = _as_numbers(column)
+    whole = bool(np.all(numbers == np.floor(numbers)))
+    numeric = np.mean(~np.isnan(numbers)) >= 0.5  # the rest are then typing errors, which `encode` reports
+    if may_identify and (whole or not numeric) and _IDENTIFIER_NAME.fullmatch(str(column.name).strip()):
+        return "an identifier"
+    if may_identify and whole and len(numbers) >= 5:
+        steps = np.diff(np.sort(numbers))
+        if steps.min() > 0 and (steps.max() == 1 or (np.median(steps) == 1 and np.all(np.diff(numbers) > 0))):
+            return "row numbers"
+    if family.categorical:
+        distinct = column.nunique()
+        return "a different value in most rows" if may_identify and distinct > max(20, len(column) / 2) else None
+    if family.continuous and types.infer_dtype(column) == "boolean":
+        return "true or false"
+    return None if numeric else "dates or times" if column.dtype.kind in "mM" else "text"
