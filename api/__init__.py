@@ -1,1 +1,58 @@
-"""x"""
+"""Bayesian nonparametric models on NumPyro that tell you whether their answer can be trusted."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stickbreak.comparison import Comparison, compare
+    from stickbreak.examples import example
+    from stickbreak.fitting import fit
+    from stickbreak.inference.methods import NUTS, SVI, Gibbs
+    from stickbreak.io.fits import load
+    from stickbreak.io.tables import read_table
+    from stickbreak.mixture_fit import MixtureFit
+    from stickbreak.models.base import InputError
+    from stickbreak.results import Fit
+
+__all__ = [
+    "NUTS",
+    "SVI",
+    "Comparison",
+    "Fit",
+    "Gibbs",
+    "InputError",
+    "MixtureFit",
+    "compare",
+    "example",
+    "fit",
+    "load",
+    "read_table",
+]
+
+# Loaded on first use, because JAX takes a second to import and `--help` should not wait for it.
+_HOMES = {
+    "Comparison": "comparison",
+    "compare": "comparison",
+    "example": "examples",
+    "fit": "fitting",
+    "NUTS": "inference.methods",
+    "SVI": "inference.methods",
+    "Gibbs": "inference.methods",
+    "load": "io.fits",
+    "read_table": "io.tables",
+    "MixtureFit": "mixture_fit",
+    "InputError": "models.base",
+    "Fit": "results",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "models":
+        return import_module("stickbreak.models")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'stickbreak' has no attribute {name!r}")
+    return getattr(import_module(f"stickbreak.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "models"]

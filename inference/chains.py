@@ -1,15 +1,16 @@
 """The Markov chain driver: warm up, draw, and go on until the diagnostics pass or the budget ends."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
 from stickbreak.inference import diagnostics
 from stickbreak.inference.methods import NUTS, Gibbs
-from stickbreak.inference.posterior import Draw, Posterior, stack, state_stride
+from stickbreak.inference.posterior import Draw, Posterior, concatenate, kept, stack, state_stride
 from stickbreak.inference.workers import Progress, in_parallel
 
 DEFAULT_CHAINS = 4
@@ -32,14 +33,17 @@ class Plan:
 class Sampler(ABC):
     method: NUTS | Gibbs
 
+    @property
+    @abstractmethod
+    def chunk(self) -> int:
+        """Steps for each compiled call: enough to hide its overhead, few enough to stop promptly."""
+
     @abstractmethod
     def plan(self) -> Plan: ...
 
     @abstractmethod
-    def step(self, state: Any, warming: bool) -> Any: ...
-
-    @abstractmethod
-    def record(self, state: Any) -> Draw: ...
+    def advance(self, state: Any, warming: bool, steps: int) -> tuple[Any, Draw]:
+        """Take `steps` steps, no more than `chunk`, and return the state and `chunk` draws (see `chunked`)."""
 
     @abstractmethod
     def info(self) -> dict[str, Any]: ...
@@ -49,14 +53,27 @@ class Sampler(ABC):
         return None
 
 
+def chunked(step: Callable[[Any], tuple[Any, Draw]], state: Any, steps: int, chunk: int) -> tuple[Any, Draw]:
+    """Like `lax.scan`, but only the first `steps` of the `chunk` draws are made, with no new compiling."""
+    step = jax.jit(step)  # traced once, for its shapes and for the loop
+
+    def write(index: Any, carry: tuple[Any, Draw]) -> tuple[Any, Draw]:
+        state, draw = step(carry[0])
+        return state, jax.tree.map(lambda store, value: store.at[index].set(value), carry[1], draw)
+
+    blank = jax.tree.map(
+        lambda like: jnp.zeros((chunk, *like.shape), like.dtype), jax.eval_shape(step, state)[1]
+    )
+    after: tuple[Any, Draw] = jax.lax.fori_loop(0, steps, write, (state, blank))
+    return after
+
+
 def sample(sampler: Sampler, states: list[Any], progress: Progress) -> Posterior:
     plan = sampler.plan()
-    progress.begin("compiling")
-    sampler.record(sampler.step(states[0], True))  # once, and not on every thread
     if plan.warmup:
         progress.begin("warming up", plan.warmup * len(states))
-        skipped = plan.warmup // 2
-        posterior, states = _run(sampler, states, plan.warmup - skipped, progress, skipped, warming=True)
+        for half in filter(None, (plan.warmup // 2, plan.warmup - plan.warmup // 2)):
+            posterior, states = _run(sampler, states, half, progress, warming=True)
         if enlarged := sampler.enlarged(posterior, states):
             return sample(*enlarged, progress)
     progress.begin("sampling", plan.draws * len(states))
@@ -81,45 +98,39 @@ def extend(
 ) -> tuple[Posterior, list[Any]]:
     later, states = _run(sampler, states, draws, progress, earlier.shape[1])
     thinned = {name: value[:, :: later.stride // earlier.stride] for name, value in earlier.states.items()}
-    quantities, stats, kept = jax.tree.map(
-        lambda *parts: np.concatenate(parts, 1),
-        (earlier.quantities, earlier.stats, thinned),
-        (later.quantities, later.stats, later.states),
+    parts = (
+        Draw(earlier.quantities, earlier.stats, thinned),
+        Draw(later.quantities, later.stats, later.states),
     )
-    return replace(later, quantities=quantities, stats=stats, states=kept, info=earlier.info), states
+    return Posterior(
+        later.method, *concatenate(parts, axis=1), later.stride, earlier.info, later.resume
+    ), states
 
 
 def resumed_states(posterior: Posterior, like: Any) -> list[Any]:
     """Each chain's last state, rebuilt in the structure of `like`."""
     layout = jax.tree.structure(like)
-    return [layout.unflatten([leaf[chain] for leaf in posterior.resume]) for chain in range(posterior.shape[0])]
+    return [
+        layout.unflatten([leaf[chain] for leaf in posterior.resume]) for chain in range(posterior.shape[0])
+    ]
 
 
 def _run(
     sampler: Sampler, states: list[Any], draws: int, progress: Progress, first: int = 0, warming: bool = False
 ) -> tuple[Posterior, list[Any]]:
-    """Record draws number `first` onwards. In warm-up the earlier steps are taken here too, unrecorded."""
-    example = jax.device_get(sampler.record(states[0]))
-    stride = state_stride(example.state, (first + draws) * len(states))
-    kept = [draw for draw in range(draws) if (first + draw) % stride == 0 and not warming]
+    """Make draws number `first` onwards."""
+    example = sampler.advance(states[0], warming, 0)[1]
+    stride = state_stride(example.state, (first + draws) * len(states) / sampler.chunk)
 
-    def blank(tree: dict[str, Any], length: int) -> dict[str, Any]:
-        return {name: np.empty((len(states), length, *np.shape(v)), v.dtype) for name, v in tree.items()}
+    def run_chain(state: Any) -> tuple[Any, Draw]:
+        parts = []
+        for start in range(first, first + draws, sampler.chunk):
+            steps = min(sampler.chunk, first + draws - start)
+            state, part = sampler.advance(state, warming, steps)
+            parts.append(kept(jax.device_get(part), start, steps, stride))
+            progress.advance(steps)
+        return jax.device_get(state), concatenate(parts)
 
-    out = Draw(blank(example.quantities, draws), blank(example.stats, draws), blank(example.state, len(kept)))
-    slots = {draw: slot for slot, draw in enumerate(kept)}
-
-    def run_chain(chain: int) -> Any:
-        state = states[chain]
-        for draw in range(-first if warming else 0, draws):
-            state = jax.block_until_ready(sampler.step(state, warming))
-            if draw >= 0:
-                for store, values, at in zip(out, sampler.record(state), (draw, draw, slots.get(draw)), strict=True):
-                    for name, value in values.items() if at is not None else ():
-                        store[name][chain, at] = value
-            progress.advance()
-        return state
-
-    states = in_parallel(run_chain, range(len(states)), progress)
-    resume = stack([jax.tree.leaves(state) for state in states])
-    return Posterior(sampler.method.name, *out, stride, sampler.info(), resume), states
+    ends, drawn = zip(*in_parallel(run_chain, states, progress), strict=True)
+    resume = stack([jax.tree.leaves(state) for state in ends])
+    return Posterior(sampler.method.name, *stack(drawn), stride, sampler.info(), resume), list(ends)

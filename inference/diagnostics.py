@@ -66,14 +66,18 @@ def _rhat(draws: Float[NDArray, "chain draw"]) -> float:
     with np.errstate(divide="ignore", invalid="ignore"):
         both = [
             array_stats.rhat(draws.astype(float), chain_axis=0, draw_axis=1, method=method)
-            for method in ("z_scale", "folded")  # a quantity with two equally common values has no folded R-hat
+            for method in (
+                "z_scale",
+                "folded",
+            )  # a quantity with two equally common values has no folded R-hat
         ]
     return float(np.fmax(*both))
 
 
 def mixing_table(posterior: Posterior) -> pd.DataFrame:
     rows = {
-        name: (_rhat(draws), effective_size(draws, "bulk")) for name, draws in scalars(posterior.invariants).items()
+        name: (_rhat(draws), effective_size(draws, "bulk"))
+        for name, draws in scalars(posterior.invariants).items()
     }
     return pd.DataFrame.from_dict(rows, orient="index", columns=["r_hat", "ess_bulk"])
 
@@ -181,6 +185,8 @@ def restart_shift(best: dict[str, NDArray], other: dict[str, NDArray]) -> float:
     """The largest difference between two runs' means, in standard deviations of the first."""
     pairs = zip(scalars(best).values(), scalars(other).values(), strict=True)
     return max(
-        float(abs(a.mean() - b.mean()) / np.sqrt(a.var() + rounding_variance(a) + 1e-12 * (1 + a.mean() ** 2)))
+        float(
+            abs(a.mean() - b.mean()) / np.sqrt(a.var() + rounding_variance(a) + 1e-12 * (1 + a.mean() ** 2))
+        )
         for a, b in pairs
     )

@@ -59,10 +59,22 @@ def stack(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
-def state_stride(state: Any, draws: int) -> int:
-    """The power of two by which to thin `draws` such states so that they fit in `STATE_BYTES`."""
+def concatenate(parts: Sequence[Draw], axis: int = 0) -> Draw:
+    joined: Draw = jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *parts)
+    return joined
+
+
+def kept(chunk: Draw, first: int, count: int, stride: int) -> Draw:
+    """The first `count` of a chunk that starts at draw `first`, with the states thinned."""
+    every, thinned = slice(count), slice(-first % stride, count, stride)
+    groups = zip(chunk, (every, every, thinned), strict=True)
+    return Draw(*({name: value[span].copy() for name, value in group.items()} for group, span in groups))
+
+
+def state_stride(state: Any, copies: float) -> int:
+    """The power of two by which to thin this many copies of a state to fit `STATE_BYTES`."""
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
-    return 1 << max(0, int(np.ceil(np.log2(max(size * draws, 1) / STATE_BYTES))))
+    return 1 << max(0, int(np.ceil(np.log2(max(size * copies, 1) / STATE_BYTES))))
 
 
 def scalars(quantities: Arrays) -> Arrays:

@@ -26,9 +26,7 @@ class Rows(Module):
     most_missing: int
 
     @classmethod
-    def pack(
-        cls, values: Float[NDArray, "N D"], fill: Float[NDArray, "D"], size: int | None = None
-    ) -> Self:
+    def pack(cls, values: Float[NDArray, "N D"], fill: Float[NDArray, "D"], size: int | None = None) -> Self:
         """Blocks of `size` rows. NaN marks a missing cell, which is given its column's `fill`."""
         num_rows, dim = values.shape
         size = size or block_size(num_rows, dim)

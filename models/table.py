@@ -55,25 +55,32 @@ class Schema:
     original: tuple[str, ...]
     named: bool
 
+    @staticmethod
+    def reasons_to_skip(data: Any, family: Family) -> dict[str, str | None]:
+        """For each column, why it would not be modelled unless asked for, or None."""
+        frame, named = as_frame(data)
+        return {name: _reason_to_skip(frame[name], family, named and frame.shape[1] > 1) for name in frame}
+
     @classmethod
     def infer(cls, data: Any, family: Family, columns: Sequence[str] | None = None) -> Self:
         frame, named = as_frame(data)
         chosen = family.named_columns() or columns
         if chosen is None:
-            reasons = {name: _reason_to_skip(frame[name], family, named and frame.shape[1] > 1) for name in frame}
-            left_out = {name: reason for name, reason in reasons.items() if reason}
+            left_out = {name: reason for name, reason in cls.reasons_to_skip(data, family).items() if reason}
             chosen = [name for name in frame if name not in left_out]
             if not chosen:
                 listed = ", ".join(f"{name!r} ({reason})" for name, reason in left_out.items())
                 raise InputError(f"no column can be modelled by {type(family).__name__}: {listed}")
         else:
-            _require_columns(frame, chosen)
+            require_columns(frame, chosen)
             left_out = {name: "not selected" for name in frame if name not in chosen}
         for name in chosen:
             if frame[name].isna().all():
                 raise InputError(f"column {name!r} is empty")
         levels = tuple(
-            tuple(sorted(_as_labels(frame[name]).dropna().unique())) if family.for_column(index).categorical else ()
+            tuple(sorted(_as_labels(frame[name]).dropna().unique()))
+            if family.for_column(index).categorical
+            else ()
             for index, name in enumerate(chosen)
         )
         return cls(tuple(chosen), levels, left_out, tuple(frame.columns), named)
@@ -82,14 +89,16 @@ class Schema:
         """The used columns as numbers, with NaN for a missing cell. Frames are matched by column name."""
         frame, named = as_frame(data)
         if not (named and (self.named or set(self.columns) <= set(frame.columns))):
-            names = self.columns if frame.shape[1] == len(self.columns) != len(self.original) else self.original
+            names = (
+                self.columns if frame.shape[1] == len(self.columns) != len(self.original) else self.original
+            )
             if frame.shape[1] != len(names):
                 raise InputError(
                     f"the data have {frame.shape[1]} columns, but the model has {len(self.columns)}: "
                     + ", ".join(self.columns)
                 )
             frame = frame.set_axis(list(names), axis=1)
-        _require_columns(frame, self.columns)
+        require_columns(frame, self.columns)
         values = np.empty((len(frame), len(self.columns)))
         for index, (name, levels) in enumerate(zip(self.columns, self.levels, strict=True)):
             column = frame[name]
@@ -115,7 +124,7 @@ class Schema:
         return frame
 
 
-def _require_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
+def require_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
     if absent := [name for name in names if name not in frame]:
         raise InputError(
             f"the data have no column {', '.join(map(repr, absent))}; they have {', '.join(map(repr, frame))}"
@@ -131,7 +140,9 @@ def _refuse(column: pd.Series, bad: NDArray, expected: str) -> None:
 
 def _is_blank(column: pd.Series) -> NDArray:
     blank = column.isna()
-    return np.asarray(blank if types.is_numeric_dtype(column) else blank | (column.astype(str).str.strip() == ""))
+    return np.asarray(
+        blank if types.is_numeric_dtype(column) else blank | (column.astype(str).str.strip() == "")
+    )
 
 
 def _as_numbers(column: pd.Series) -> Float[NDArray, "N"]:
@@ -145,7 +156,10 @@ def _as_numbers(column: pd.Series) -> Float[NDArray, "N"]:
 def _as_labels(column: pd.Series) -> pd.Series:
     """Cells as text, where 2 and 2.0 are one label: a missing cell turns a column of integers to floats."""
     codes, distinct = pd.factorize(column)
-    texts = [str(int(v)) if isinstance(v, float | np.floating) and v.is_integer() else str(v).strip() for v in distinct]
+    texts = [
+        str(int(v)) if isinstance(v, float | np.floating) and v.is_integer() else str(v).strip()
+        for v in distinct
+    ]
     return pd.Series(np.array([text or None for text in texts] + [None], object)[codes])
 
 
@@ -164,7 +178,9 @@ def _reason_to_skip(column: pd.Series, family: Family, may_identify: bool) -> st
             return "row numbers"
     if family.categorical:
         distinct = column.nunique()
-        return "a different value in most rows" if may_identify and distinct > max(20, len(column) / 2) else None
+        return (
+            "a different value in most rows" if may_identify and distinct > max(20, len(column) / 2) else None
+        )
     if family.continuous and types.infer_dtype(column) == "boolean":
         return "true or false"
     return None if numeric else "dates or times" if column.dtype.kind in "mM" else "text"

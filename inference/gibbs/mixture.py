@@ -12,7 +12,6 @@ from stickbreak.inference.gibbs import split_merge
 from stickbreak.inference.gibbs.ordering import reorder
 from stickbreak.inference.gibbs.scalars import lattice_step, log_scale_prior
 from stickbreak.inference.gibbs.split_merge import Clusters
-from stickbreak.inference.workers import uses_handlers
 from stickbreak.models.base import Sites
 from stickbreak.models.families.base import ConjugateFamily, Family
 from stickbreak.models.mixture import MixtureProgram
@@ -31,7 +30,9 @@ class State(NamedTuple):
     counts: Float[Any, "T"]
 
 
-def draw_labels(key: PRNGKeyArray, family: Family, coefficients: Any, log_weights: Array, block: Rows) -> Array:
+def draw_labels(
+    key: PRNGKeyArray, family: Family, coefficients: Any, log_weights: Array, block: Rows
+) -> Array:
     scores = family.score(coefficients, block) + log_weights[:, None]
     return categorical(key, jnp.exp(scores - scores.max(0)))
 
@@ -42,16 +43,16 @@ def memberships(labels: Int[Array, "B"], size: int, block: Rows) -> Float[Array,
 
 def hyper_log_density(family: Family, hyper: Float[Array, "M H"], coefficients: Any, used: Array) -> Array:
     means, scales = family.hyperprior()
-    return jnp.asarray(family.hyper_log_likelihood(hyper, coefficients, used) - ((hyper - means) / scales) ** 2 / 2)
+    return jnp.asarray(
+        family.hyper_log_likelihood(hyper, coefficients, used) - ((hyper - means) / scales) ** 2 / 2
+    )
 
 
-@uses_handlers
 def sample_prior(key: PRNGKeyArray, program: MixtureProgram, hyper: Float[Array, "H"]) -> Sites:
     sites: Sites = numpyro.handlers.seed(program.family.prior, key)(program.truncation, hyper)
     return sites
 
 
-@jax.jit
 def sweeps(
     program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], state: State, count: int
 ) -> State:
@@ -69,7 +70,9 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
     def assign(totals: Any, inputs: tuple[PRNGKeyArray, Rows, Array]) -> tuple[Any, Any]:
         key, block, given = inputs
         label_key, impute_key = jax.random.split(key)
-        labels = jnp.where(free, draw_labels(label_key, family, coefficients, state.log_weights, block), given)
+        labels = jnp.where(
+            free, draw_labels(label_key, family, coefficients, state.log_weights, block), given
+        )
         members = memberships(labels, size, block)
         if not isinstance(family, ConjugateFamily):
             return totals._replace(counts=totals.counts + members.sum(1)), (labels, None)
@@ -86,7 +89,9 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
     hyper, concentration, used = state.hyper, state.concentration, 1.0 * (clusters.counts > 0)
     if len(hyper):
         stale = ~free & (state.counts.sum() == 0)  # a new chain has no parameters yet
-        moved = lattice_step(next(keys), hyper, lambda grid: hyper_log_density(family, grid, coefficients, used))
+        moved = lattice_step(
+            next(keys), hyper, lambda grid: hyper_log_density(family, grid, coefficients, used)
+        )
         hyper = jnp.where(stale, hyper, moved)
     if program.learns_concentration:
 
@@ -101,10 +106,21 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
         key = next(keys)
         proposal, log_ratio = jax.lax.cond(
             free & (jax.random.uniform(next(keys)) < 1 / _SWEEPS_PER_JUMP),
-            lambda: split_merge.propose(key, family, hyper, concentration, discount, rows if imputed is None else imputed, labels, clusters),
+            lambda: split_merge.propose(
+                key,
+                family,
+                hyper,
+                concentration,
+                discount,
+                rows if imputed is None else imputed,
+                labels,
+                clusters,
+            ),
             lambda: (proposal, log_ratio),
         )
-    accepted, order = reorder(next(keys), concentration, discount, clusters.counts, proposal.counts, log_ratio)
+    accepted, order = reorder(
+        next(keys), concentration, discount, clusters.counts, proposal.counts, log_ratio
+    )
     accepted &= free
     clusters = jax.tree.map(lambda new, old: jnp.where(accepted, new[order], old), proposal, clusters)
 
@@ -113,7 +129,9 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
         params = family.sample_posterior(params_key, hyper, clusters.statistics)
     else:
         params = jax.tree.map(
-            lambda old, fresh: jnp.where(clusters.counts > 0, jnp.where(accepted, old[order], old).T, fresh.T).T,
+            lambda old, fresh: (
+                jnp.where(clusters.counts > 0, jnp.where(accepted, old[order], old).T, fresh.T).T
+            ),
             state.params,
             sample_prior(params_key, program, hyper),
         )
@@ -121,7 +139,6 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
     return State(jax.random.key_data(seed), concentration, log_weights, hyper, params, clusters.counts)
 
 
-@jax.jit
 def with_counts(program: MixtureProgram, rows: Rows, state: State) -> State:
     """Draw the labels, and nothing else, to count the rows on each stick."""
     coefficients = program.family.coefficients(state.params)

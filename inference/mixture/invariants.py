@@ -51,10 +51,11 @@ class Monitor(NamedTuple):
         return on_device
 
 
-@jax.jit
-def observe(program: MixtureProgram, monitor: Monitor, state: State) -> tuple[dict[str, Any], dict[str, Any]]:
+def record(program: MixtureProgram, monitor: Monitor, state: State) -> Draw:
     family, block = program.family.for_prediction(), monitor.block
-    log_density = kernel.responsibilities(family, family.coefficients(state.params), state.log_weights, block)[0]
+    log_density = kernel.responsibilities(
+        family, family.coefficients(state.params), state.log_weights, block
+    )[0]
     log_density += family.log_base(block) + monitor.log_jacobian
     quantities = {
         "num_clusters": jnp.count_nonzero(state.counts),
@@ -63,12 +64,8 @@ def observe(program: MixtureProgram, monitor: Monitor, state: State) -> tuple[di
         "log_density": log_density[monitor.probes],
     }
     learned = {"concentration": state.concentration} if program.learns_concentration else {}
-    return quantities | learned, {"last_stick_occupied": state.counts[-1] > 0}
-
-
-def record(program: MixtureProgram, monitor: Monitor, state: State) -> Draw:
     kept = {"log_weights": state.log_weights, "hyper": state.hyper, "counts": state.counts}
-    return Draw(*observe(program, monitor, state), kept | state.params)
+    return Draw(quantities | learned, {"last_stick_occupied": state.counts[-1] > 0}, kept | state.params)
 
 
 def parameters(states: dict[str, Any]) -> dict[str, Any]:

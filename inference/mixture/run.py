@@ -14,8 +14,8 @@ from stickbreak.inference.gibbs.mixture import State, with_counts
 from stickbreak.inference.methods import NUTS, SVI, Gibbs, Method
 from stickbreak.inference.mixture import invariants, truncation
 from stickbreak.inference.mixture.sampler import MixtureSampler
-from stickbreak.inference.mixture.starts import blank_state, starting_states
-from stickbreak.inference.nuts.mixture import first_tuning, latent_sites, with_sites
+from stickbreak.inference.mixture.starts import blank_state, start_chains
+from stickbreak.inference.nuts.mixture import latent_sites, with_sites
 from stickbreak.inference.posterior import Draw, Posterior
 from stickbreak.inference.svi import autoguide, restarts
 from stickbreak.inference.svi import mixture as variational
@@ -45,39 +45,41 @@ def check_method(prepared: PreparedMixture, method: Method) -> None:
         )
 
 
-def fit(model: DPMixture, prepared: PreparedMixture, method: Method, seed: int, progress: Progress) -> Posterior:
+def fit(
+    model: DPMixture, prepared: PreparedMixture, method: Method, seed: int, progress: Progress
+) -> Posterior:
     check_method(prepared, method)
     rng = np.random.default_rng(seed)
     with float64():
         if isinstance(method, SVI):
-            return _fit_guide(model, prepared, model.truncation, method, rng, progress)
-        states = starting_states(prepared, model.truncation, method.chains or chains.DEFAULT_CHAINS, rng, progress)
-        sampler = MixtureSampler.of(prepared, method, len(states[0].counts), model.truncation is None)
-        return chains.sample(sampler, [_chain_state(state, method) for state in states], progress)
+            posterior = _fit_guide(model, prepared, model.truncation, method, rng, progress)
+        else:
+            posterior = chains.sample(
+                *start_chains(prepared, model.truncation, method, rng, progress), progress
+            )
+    rows, probes = invariants.monitored_rows(prepared)
+    return replace(posterior, info=posterior.info | {"probe_rows": rows[probes].tolist()})
 
 
 def extend(
-    model: DPMixture, prepared: PreparedMixture, method: Method, earlier: Posterior, draws: int, progress: Progress
+    model: DPMixture,
+    prepared: PreparedMixture,
+    method: Method,
+    earlier: Posterior,
+    draws: int,
+    progress: Progress,
 ) -> Posterior:
     sticks = earlier.info["truncation"]
     with float64():
         if not isinstance(method, SVI):
-            like = _chain_state(_blank(prepared, sticks), method)
             sampler = MixtureSampler.of(prepared, method, sticks, may_grow=False)
+            like = sampler.chain(blank_state(sampler.program))
             return chains.extend(sampler, earlier, chains.resumed_states(earlier, like), draws, progress)[0]
         if earlier.info["guide"] == "conjugate":
             sample = variational.sampler(prepared, Guide(*earlier.resume))
         else:
             sample = _optimiser(model, prepared, sticks, method, []).sampler(earlier.resume)
         return restarts.extend(sample, earlier, draws, progress)
-
-
-def _chain_state(state: State, method: NUTS | Gibbs) -> tuple[State, Any]:
-    return state, first_tuning() if isinstance(method, NUTS) else None
-
-
-def _blank(prepared: PreparedMixture, sticks: int) -> State:
-    return blank_state(replace(prepared.program, truncation=sticks))
 
 
 def _fit_guide(
@@ -89,11 +91,19 @@ def _fit_guide(
     progress: Progress,
 ) -> Posterior:
     if isinstance(prepared.program.family, ConjugateFamily) and method.guide in (None, "conjugate"):
-        return restarts.best_of(variational.restarts(prepared, sticks, method, rng, progress), method.draws, rng, progress)
+        return restarts.best_of(
+            variational.restarts(prepared, sticks, method, rng, progress), method.draws, rng, progress
+        )
     count, named = method.restarts or 2, autoguide.is_named(method.guide)
-    states = starting_states(prepared, sticks, count, rng, progress) if named else []
+    states = (
+        [state for state, _ in start_chains(prepared, sticks, Gibbs(count), rng, progress)[1]]
+        if named
+        else []
+    )
     sticks = len(states[0].counts) if named else sticks or DEFAULT_TRUNCATION
-    runs = _optimiser(model, prepared, sticks, method, states).restarts(count, {"truncation": sticks}, rng, progress)
+    runs = _optimiser(model, prepared, sticks, method, states).restarts(
+        count, {"truncation": sticks}, rng, progress
+    )
     posterior = restarts.best_of(runs, method.draws, rng, progress)
     larger = truncation.at_least(sticks + 1, len(prepared.informative))
     binds = posterior.stats["last_stick_occupied"].mean() > MAX_LAST_STICK
@@ -106,7 +116,7 @@ def _optimiser(
     model: DPMixture, prepared: PreparedMixture, sticks: int, method: SVI, states: list[State]
 ) -> autoguide.Optimiser:
     program = replace(prepared.program, truncation=sticks)
-    monitor, blank = invariants.Monitor.of(prepared), _blank(prepared, sticks)
+    monitor, blank = invariants.Monitor.of(prepared), blank_state(program)
 
     def record(sites: Sites, seed: Array) -> Draw:
         state = with_counts(program, prepared.rows, with_sites(blank._replace(seed=seed), sites))
@@ -126,5 +136,7 @@ def _optimiser(
         return (replace(batch, weight=batch.weight * count),)
 
     unconstrain = jax.jit(lambda state: unconstrain_fn(program.prior, (), {}, latent_sites(program, state)))
-    problem = autoguide.Problem(program, (prepared.rows,), record, minibatch, [unconstrain(state) for state in states])
+    problem = autoguide.Problem(
+        program, (prepared.rows,), record, minibatch, [unconstrain(state) for state in states]
+    )
     return autoguide.Optimiser(problem, method)

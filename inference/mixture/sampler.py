@@ -1,30 +1,76 @@
 """Gibbs and NUTS for a mixture, as samplers for the chain driver."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
 import numpy as np
+from jaxtyping import Array, Int
 
-from stickbreak.inference.chains import Plan, Sampler
+from stickbreak.inference.chains import Plan, Sampler, chunked
 from stickbreak.inference.diagnostics import MAX_LAST_STICK
 from stickbreak.inference.gibbs.mixture import State, sweeps, with_counts
 from stickbreak.inference.methods import NUTS, Gibbs
 from stickbreak.inference.mixture import invariants, truncation
-from stickbreak.inference.nuts.mixture import MAX_DEPTH, Tuning, trajectory
+from stickbreak.inference.nuts.mixture import MAX_DEPTH, Tuning, first_tuning, trajectory
 from stickbreak.inference.posterior import Draw, Posterior
+from stickbreak.inference.workers import uses_handlers
+from stickbreak.models.base import NDArray
 from stickbreak.models.families.base import ConjugateFamily
 from stickbreak.models.mixture import MixtureProgram, PreparedMixture
 from stickbreak.models.rows import Rows
 
 _LARGE_WORK = 1e7
 _DEPTH_WITH_JUMPS = 4
+_PINNED_SWEEPS = 30
+
+Chain: TypeAlias = tuple[State, Tuning | None]
+
+
+class _Settings(NamedTuple):
+    warming: bool
+    steps: int
+    sweeps: int
+    target_accept: float
+    max_depth: int
+
+
+@partial(jax.jit, static_argnames=("chunk", "moves"))
+@uses_handlers
+def _advance(
+    program: MixtureProgram,
+    rows: Rows,
+    monitor: invariants.Monitor,
+    pinned: Int[Array, "blocks B"],
+    chain: Chain,
+    settings: _Settings,
+    chunk: int,
+    moves: bool,
+) -> tuple[Chain, Draw]:
+    """Starting, warming up and sampling all run through this one compiled function."""
+
+    def step(chain: Chain) -> tuple[Chain, Draw]:
+        state, tuning = chain
+        if tuning is not None:
+            options = settings.warming, settings.target_accept, settings.max_depth
+            state, tuning = jax.lax.cond(
+                pinned[0, 0] < 0,
+                lambda now: trajectory(program, rows, *now, *options),
+                lambda now: now,
+                chain,
+            )
+        state = sweeps(program, rows, pinned, state, settings.sweeps)
+        if not moves:
+            state = with_counts(program, rows, state)
+        draw = invariants.record(program, monitor, state)
+        return (state, tuning), draw._replace(stats=draw.stats | (tuning.stats if tuning else {}))
+
+    return chunked(step, chain, settings.steps, chunk)
 
 
 @dataclass(frozen=True)
 class MixtureSampler(Sampler):
-    """A chain's state is a pair: the Gibbs state, and the tuning of NUTS or None."""
-
     method: NUTS | Gibbs
     program: MixtureProgram
     rows: Rows
@@ -52,24 +98,34 @@ class MixtureSampler(Sampler):
     def _sweeps(self) -> int:
         if isinstance(self.method, NUTS) and not self.method.moves:
             return 0
-        return int(np.clip(3 * _LARGE_WORK / self._work, 2, 12)) if self._conjugate else 2
+        return int(np.clip(5 * _LARGE_WORK / self._work, 2, 25)) if self._conjugate else 2
 
     def plan(self) -> Plan:
         small = self._work <= _LARGE_WORK
         return (Plan(200, 1000, 8000) if small else Plan(200, 250, 2000)).obeying(self.method)
 
-    def step(self, state: tuple[State, Any], warming: bool) -> tuple[State, Any]:
-        gibbs, tuning = state
-        if isinstance(self.method, NUTS):
-            depth = _DEPTH_WITH_JUMPS if self.method.moves and self._conjugate else MAX_DEPTH
-            gibbs, tuning = trajectory(self.program, self.rows, gibbs, tuning, warming, self.method.target_accept, depth)
-        if self._sweeps:
-            return sweeps(self.program, self.rows, self.unpinned, gibbs, self._sweeps), tuning
-        return with_counts(self.program, self.rows, gibbs), tuning
+    @property
+    def chunk(self) -> int:
+        return 25 if self._work <= _LARGE_WORK else 5 if self._work <= 30 * _LARGE_WORK else 1
 
-    def record(self, state: tuple[State, Tuning | None]) -> Draw:
-        draw = invariants.record(self.program, self.monitor, state[0])
-        return draw._replace(stats=draw.stats | (state[1].stats if state[1] else {}))
+    def advance(self, state: Chain, warming: bool, steps: int) -> tuple[Chain, Draw]:
+        return self._call(state, self.unpinned, warming, steps, self._sweeps)
+
+    def settled(self, state: State, labels: Int[NDArray, "blocks B"]) -> Chain:
+        """A chain whose parameters have been drawn while its labels were held."""
+        settled: Chain = jax.device_get(self._call(self.chain(state), labels, False, 1, _PINNED_SWEEPS)[0])
+        return settled
+
+    def chain(self, state: State) -> Chain:
+        return state, first_tuning() if isinstance(self.method, NUTS) else None
+
+    def _call(self, state: Chain, pinned: Any, warming: bool, steps: int, count: int) -> tuple[Chain, Draw]:
+        nuts = self.method if isinstance(self.method, NUTS) else NUTS()
+        depth = _DEPTH_WITH_JUMPS if nuts.moves and self._conjugate else MAX_DEPTH
+        settings = _Settings(warming, steps, count, nuts.target_accept, depth)
+        arguments = self.program, self.rows, self.monitor, pinned, state, settings
+        after: tuple[Chain, Draw] = _advance(*arguments, chunk=self.chunk, moves=nuts.moves)
+        return after
 
     def info(self) -> dict[str, Any]:
         moves = ["reorder sticks", "redraw empty components", "redraw sticks and hyperparameters"]
@@ -87,8 +143,12 @@ class MixtureSampler(Sampler):
             return None
         concentrations = posterior.quantities.get("concentration", states[0][0].concentration)
         wanted = truncation.sufficient(concentrations, float(self.program.discount), self.num_rows)
-        program = replace(self.program, truncation=truncation.at_least(max(sticks + 1, wanted), self.num_rows))
-        return replace(self, program=program), [(_padded(gibbs, program.truncation), rest) for gibbs, rest in states]
+        program = replace(
+            self.program, truncation=truncation.at_least(max(sticks + 1, wanted), self.num_rows)
+        )
+        return replace(self, program=program), [
+            (_padded(gibbs, program.truncation), rest) for gibbs, rest in states
+        ]
 
 
 def _padded(state: State, sticks: int) -> State:
@@ -98,6 +158,8 @@ def _padded(state: State, sticks: int) -> State:
     log_weights = np.r_[log_weights, log_weights[-1] - 10 - np.arange(extra) / 10]
     return state._replace(
         log_weights=log_weights - np.logaddexp.reduce(log_weights),
-        params=jax.tree.map(lambda value: np.asarray(value)[np.minimum(np.arange(sticks), len(value) - 1)], state.params),
+        params=jax.tree.map(
+            lambda value: np.asarray(value)[np.minimum(np.arange(sticks), len(value) - 1)], state.params
+        ),
         counts=np.pad(state.counts, (0, extra)),
     )

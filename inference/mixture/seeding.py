@@ -11,6 +11,7 @@ SAMPLE_ROWS = 4096
 _EXTREME_ROWS = 64
 _MOST_SEEDS = 300
 _CANDIDATES = 6
+_SLACK = 0.25  # nats a row: spheres gain about this much by cutting up elongated clusters
 
 
 def shuffled(prepared: PreparedMixture, rng: np.random.Generator) -> Int[NDArray, "N"]:
@@ -19,7 +20,9 @@ def shuffled(prepared: PreparedMixture, rng: np.random.Generator) -> Int[NDArray
     if len(order) <= SAMPLE_ROWS:
         return order
     distance = np.zeros(len(prepared.values))
-    for column, middle, *units in zip(prepared.values.T, prepared.fill, *prepared.program.family.units(), strict=True):
+    for column, middle, *units in zip(
+        prepared.values.T, prepared.fill, *prepared.program.family.units(), strict=True
+    ):
         distance = np.fmax(distance, np.abs((column - units[0]) / units[1] - middle))
     ordinary = np.ones(len(order), bool)
     ordinary[np.argpartition(-distance[order], _EXTREME_ROWS)[:_EXTREME_ROWS]] = False
@@ -41,8 +44,10 @@ def seed_labels(
     return np.concatenate([cdist(points(start), seeds, "sqeuclidean").argmin(1) for start in starts])
 
 
-def _choose_seeds(points: Float[NDArray, "n E"], fewest: int, most: int, rng: np.random.Generator) -> list[int]:
-    """Greedy k-means++, cut where a mixture of equal spheres on the seeds has its best BIC."""
+def _choose_seeds(
+    points: Float[NDArray, "n E"], fewest: int, most: int, rng: np.random.Generator
+) -> list[int]:
+    """Greedy k-means++, cut where a mixture of equal spheres on the seeds comes near its best BIC."""
     size, dim = points.shape
     seeds = [int(rng.integers(size))]
     distance = cdist(points[seeds], points, "sqeuclidean")[0]
@@ -54,7 +59,7 @@ def _choose_seeds(points: Float[NDArray, "n E"], fewest: int, most: int, rng: np
         fit = counts @ np.log(counts) - size * dim / 2 * np.log(distance.sum() / free)
         scores.append(fit - len(seeds) * (dim + 1) / 2 * np.log(size))
         if len(seeds) >= min(most, max(fewest, size // 4)):
-            best = int(np.argmax(scores)) + 1
+            best = int(np.argmax(np.array(scores) >= max(scores) - _SLACK * size)) + 1
             return seeds[: max(fewest, best + best // 8)]
         candidates = rng.choice(size, _CANDIDATES, p=distance / distance.sum())
         trials = np.minimum(cdist(points[candidates], points, "sqeuclidean"), distance)

@@ -1,6 +1,5 @@
 """Good but independent starting states for chains and autoguides."""
 
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -11,7 +10,10 @@ from jaxtyping import Array, Float, Int
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 from scipy import optimize
 
-from stickbreak.inference.gibbs.mixture import State, memberships, sample_prior, sweeps
+from stickbreak.inference.gibbs.mixture import State, memberships, sample_prior
+from stickbreak.inference.chains import DEFAULT_CHAINS
+from stickbreak.inference.methods import NUTS, Gibbs
+from stickbreak.inference.mixture.sampler import Chain, MixtureSampler
 from stickbreak.inference.mixture import seeding, truncation
 from stickbreak.inference.svi import mixture as variational
 from stickbreak.inference.workers import Progress, in_parallel, uses_handlers
@@ -23,15 +25,19 @@ from stickbreak.models.rows import Rows
 from stickbreak.models.sticks import expected_clusters
 
 _REFINE_FROM_ROWS = 500
-_PINNED_SWEEPS = 30
 _ADAM_STEPS = 400
 
 
-def starting_states(
-    prepared: PreparedMixture, sticks: int | None, count: int, rng: np.random.Generator, progress: Progress
-) -> list[State]:
-    """States on `sticks` sticks, or on as many as the starting partitions suggest."""
+def start_chains(
+    prepared: PreparedMixture,
+    sticks: int | None,
+    method: NUTS | Gibbs,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> tuple[MixtureSampler, list[Chain]]:
+    """A sampler on `sticks` sticks, or on as many as the starting partitions suggest, and its chains."""
     progress.begin("finding starts")
+    count, may_grow = method.chains or DEFAULT_CHAINS, sticks is None
     num_rows, program = len(prepared.informative), prepared.program
     conjugate = isinstance(program.family, ConjugateFamily)
     if conjugate and num_rows > _REFINE_FROM_ROWS:
@@ -39,38 +45,47 @@ def starting_states(
         partitions = variational.partitions(prepared, sticks, count, rng, progress)
     else:
         partitions = [_seeded(prepared, sticks, stream) for stream in rng.spawn(count)]
-    partitions = [np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels] for labels in partitions]
+    partitions = [
+        np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels] for labels in partitions
+    ]
     clusters = [int(labels.max()) + 1 for labels in partitions]
     concentration = _likely_concentration(prepared, float(np.median(clusters)))
     if sticks is None:
-        spread = np.exp(np.array([-1, 1]) / np.sqrt(max(clusters)) * program.learns_concentration)
+        # The posterior holds more clusters than an optimum does, and growing later means compiling again.
+        spread = np.exp(np.array([0, 2]) / np.sqrt(max(clusters)) * program.learns_concentration)
         sticks = truncation.sufficient(concentration * spread, program.discount, num_rows)
         sticks = truncation.at_least(max(sticks, max(clusters) + 8), num_rows)
-    program, rows = jax.device_put((replace(program, truncation=sticks), prepared.rows))
-
+    sampler = MixtureSampler.of(prepared, method, sticks, may_grow)
+    program, rows = sampler.program, sampler.rows
     blank = blank_state(program, concentration)
 
-    def settle(inputs: tuple[NDArray, NDArray]) -> State:
+    def settle(inputs: tuple[NDArray, NDArray]) -> Chain:
         labels, seed = inputs
         pinned = np.pad(labels, (0, rows.weight.size - num_rows)).reshape(rows.weight.shape)
         state = blank._replace(seed=seed)
         if not conjugate:
             state = state._replace(params=_fit_components(program, rows, pinned, state))
-        settled: State = jax.block_until_ready(sweeps(program, rows, pinned, state, _PINNED_SWEEPS))
-        return settled
+        return sampler.settled(state, pinned)
 
     progress.begin("compiling")
-    return in_parallel(settle, list(zip(partitions, new_seed(rng, count), strict=True)), progress)
+    return sampler, in_parallel(settle, list(zip(partitions, new_seed(rng, count), strict=True)), progress)
 
 
 def blank_state(program: MixtureProgram, concentration: float = 1.0) -> State:
     seed = np.zeros(2, np.uint32)
     means, scales = program.family.hyperprior()
     conjugate = isinstance(program.family, ConjugateFamily)
-    shapes = jax.eval_shape(lambda: sample_prior(as_key(seed), program, means))
+    shapes = jax.eval_shape(uses_handlers(lambda: sample_prior(as_key(seed), program, means)))
     params = {name: np.zeros(site.shape) for name, site in shapes.items()}
     hyper = variational.first_hyper(program.family) if conjugate else means
-    return State(seed, np.float64(concentration), np.zeros(program.truncation), hyper, params, np.zeros(program.truncation))
+    return State(
+        seed,
+        np.float64(concentration),
+        np.zeros(program.truncation),
+        hyper,
+        params,
+        np.zeros(program.truncation),
+    )
 
 
 def _seeded(prepared: PreparedMixture, sticks: int | None, rng: np.random.Generator) -> Int[NDArray, "N"]:
@@ -95,7 +110,9 @@ def _likely_concentration(prepared: PreparedMixture, clusters: float) -> float:
 
 @jax.jit
 @uses_handlers
-def _fit_components(program: MixtureProgram, rows: Rows, labels: Int[Array, "blocks B"], state: State) -> Sites:
+def _fit_components(
+    program: MixtureProgram, rows: Rows, labels: Int[Array, "blocks B"], state: State
+) -> Sites:
     """The most probable parameters given the labels, for a family with no conjugate update."""
     family = program.family
     prior = (family.prior, (program.truncation, state.hyper), {})

@@ -19,7 +19,6 @@ from numpyro.infer import hmc_util
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from stickbreak.inference.gibbs.mixture import State
-from stickbreak.inference.workers import uses_handlers
 from stickbreak.models.base import Sites
 from stickbreak.models.mixture import MixtureProgram
 from stickbreak.models.random import as_key
@@ -39,7 +38,12 @@ class Tuning(NamedTuple):
 
 def first_tuning() -> Tuning:
     log_step = np.log(_FIRST_STEP)
-    stats = {"diverging": np.False_, "n_steps": np.int64(0), "acceptance_rate": np.float64(0), "step_size": np.float64(0)}
+    stats = {
+        "diverging": np.False_,
+        "n_steps": np.int64(0),
+        "acceptance_rate": np.float64(0),
+        "step_size": np.float64(0),
+    }
     return Tuning((log_step, log_step, np.float64(0), np.int64(0), log_step + 1), stats)
 
 
@@ -55,14 +59,12 @@ def with_sites(state: State, sites: Sites) -> State:
     return state._replace(params={name: sites[name] for name in state.params}, **shared)
 
 
-@partial(jax.jit, static_argnames="max_depth")
-@uses_handlers
 def trajectory(
     program: MixtureProgram,
     rows: Rows,
     state: State,
     tuning: Tuning,
-    warming: bool,
+    warming: Any,
     target_accept: float,
     max_depth: int,
 ) -> tuple[State, Tuning]:
@@ -95,13 +97,18 @@ def trajectory(
         variances,
         step_size,
         tree_key,
-        max_tree_depth=max_depth,
+        max_tree_depth=(max_depth, MAX_DEPTH),
     )
     accept = tree.sum_accept_probs / tree.num_proposals
     averaging = jax.tree.map(
         partial(jnp.where, warming), _adapt(target_accept - accept, tuning.averaging), tuning.averaging
     )
-    stats = {"diverging": tree.diverging, "n_steps": tree.num_proposals, "acceptance_rate": accept, "step_size": step_size}
+    stats = {
+        "diverging": tree.diverging,
+        "n_steps": tree.num_proposals,
+        "acceptance_rate": accept,
+        "step_size": step_size,
+    }
     moved = with_sites(state, constrain_fn(program.prior, (), {}, unravel(tree.z_proposal)))
     return moved._replace(seed=jax.random.key_data(seed)), Tuning(averaging, stats)
 

@@ -77,15 +77,23 @@ class Optimiser:
         def loss(params: Any, key: PRNGKeyArray) -> Array:
             batch_key, key = jax.random.split(key)
             arguments = self._arguments(batch_key, self.problem.arguments)
-            return jnp.asarray(self.svi.loss.loss(key, self.svi.constrain_fn(params), self.svi.model, self.guide, *arguments))
+            return jnp.asarray(
+                self.svi.loss.loss(key, self.svi.constrain_fn(params), self.svi.model, self.guide, *arguments)
+            )
 
         def step(index: Array, both: tuple[Any, Array]) -> tuple[Any, Array]:
             (params, memory), losses = both
-            value, gradient = jax.value_and_grad(loss)(params, jax.random.fold_in(jax.random.wrap_key_data(seed), index))
+            value, gradient = jax.value_and_grad(loss)(
+                params, jax.random.fold_in(jax.random.wrap_key_data(seed), index)
+            )
             direction, remembered = self._adam.update(gradient, memory)
-            moved = jax.tree.map(lambda old, change: old - rate * self._damping(old) * change, params, direction)
+            moved = jax.tree.map(
+                lambda old, change: old - rate * self._damping(old) * change, params, direction
+            )
             finite = jnp.isfinite(value + optax.tree.norm(gradient))
-            return jax.tree.map(partial(jnp.where, finite), (moved, remembered), both[0]), losses.at[index].set(value)
+            return jax.tree.map(partial(jnp.where, finite), (moved, remembered), both[0]), losses.at[
+                index
+            ].set(value)
 
         after: tuple[Any, Array] = jax.lax.fori_loop(0, steps, step, (carry, jnp.zeros(_WINDOW)))
         return after
@@ -99,7 +107,9 @@ class Optimiser:
         constrained = self.svi.constrain_fn(params)
 
         def one(seed: Array) -> Draw:
-            guide = numpyro.handlers.substitute(numpyro.handlers.seed(self.guide, jax.random.wrap_key_data(seed)), constrained)
+            guide = numpyro.handlers.substitute(
+                numpyro.handlers.seed(self.guide, jax.random.wrap_key_data(seed)), constrained
+            )
             trace = numpyro.handlers.trace(guide).get_trace(*self.problem.arguments)
             sites = {name: site["value"] for name, site in trace.items() if site["type"] == "sample"}
             return self.problem.record(constrained | sites, seed)
@@ -116,9 +126,13 @@ class Optimiser:
         if self.problem.starts:
             return self.first | {"auto_loc": ravel_pytree(self.problem.starts[index])[0]}
         location = self.first["auto_loc"]
-        return self.first | {"auto_loc": rng.uniform(-2, 2, location.shape).astype(location.dtype) if index else location}
+        return self.first | {
+            "auto_loc": rng.uniform(-2, 2, location.shape).astype(location.dtype) if index else location
+        }
 
-    def restarts(self, count: int, info: dict[str, Any], rng: np.random.Generator, progress: Progress) -> list[Restart]:
+    def restarts(
+        self, count: int, info: dict[str, Any], rng: np.random.Generator, progress: Progress
+    ) -> list[Restart]:
         streams = rng.spawn(count)
         budget = self.method.steps or STEP_BUDGET
 
@@ -126,7 +140,10 @@ class Optimiser:
             params = self._start(index, streams[index])
             carry, steps, level, earlier = (params, self._adam.init(params)), 0, 0, np.inf
             while steps < budget and (self.method.steps or level < len(_LEARNING_RATES)):
-                size, rate = min(_WINDOW, budget - steps), _LEARNING_RATES[min(level, len(_LEARNING_RATES) - 1)]
+                size, rate = (
+                    min(_WINDOW, budget - steps),
+                    _LEARNING_RATES[min(level, len(_LEARNING_RATES) - 1)],
+                )
                 carry, window = self._window(carry, new_seed(streams[index]), rate, size)
                 losses = np.asarray(window)[:size]
                 typical = float(np.median(np.nan_to_num(losses, nan=np.inf)))
@@ -135,7 +152,9 @@ class Optimiser:
                 progress.advance(size)
             leaves = jax.device_get(jax.tree.leaves(carry[0]))
             converged = bool(level >= len(_LEARNING_RATES))
-            return Restart(self.sampler(leaves), -earlier, steps, converged, info | {"guide": self.name}, leaves)
+            return Restart(
+                self.sampler(leaves), -earlier, steps, converged, info | {"guide": self.name}, leaves
+            )
 
         progress.begin("optimising", self.method.steps and self.method.steps * count)
         return in_parallel(run, range(count), progress)

@@ -6,6 +6,7 @@ are remembered (Hughes and Sudderth, 2013), so a step replaces only its own shar
 and the lower bound is exact at every step, which is what lets merges and deletions be judged.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -53,7 +54,9 @@ class Outcome(NamedTuple):
 def _concentration_grid(program: MixtureProgram, counts: Float[Array, "T"]) -> tuple[Array, Array]:
     """Log concentrations, and the log joint probability of each with the counts."""
     if not program.learns_concentration:
-        return jnp.log(program.concentration)[None], program.sticks(program.concentration).log_evidence(counts)[None]
+        return jnp.log(program.concentration)[None], program.sticks(program.concentration).log_evidence(
+            counts
+        )[None]
     grid = jnp.asarray(_LOG_CONCENTRATIONS)
     log_prior = log_scale_prior(program.concentration, grid) + np.log(np.diff(_LOG_CONCENTRATIONS[:2]))
     return grid, log_prior + program.sticks(jnp.exp(grid)).log_evidence(counts)
@@ -86,7 +89,9 @@ def ascend(
         expected, bound, hyper = _global_step(program, memory)
         total, statistics, counts = kernel.expectation(program.family, *expected, batches[batch])
         entropy = total - (expected.coefficients * statistics).sum() - expected.log_weights @ counts
-        shares = (old.at[batch].set(new) for old, new in zip(memory, (statistics, counts, entropy), strict=False))
+        shares = (
+            old.at[batch].set(new) for old, new in zip(memory, (statistics, counts, entropy), strict=False)
+        )
         known = (batch == 0) & (outcome.steps > 0)  # every batch has been visited since the last move
         return Outcome(
             Memory(*shares, hyper),
@@ -97,7 +102,9 @@ def ascend(
         )
 
     start = Outcome(memory, Expected(memory.statistics[0], memory.counts[0]), -jnp.inf, 0, False)
-    last: Outcome = jax.lax.while_loop(lambda outcome: (outcome.steps < steps) & ~outcome.converged, step, start)
+    last: Outcome = jax.lax.while_loop(
+        lambda outcome: (outcome.steps < steps) & ~outcome.converged, step, start
+    )
     return last
 
 
@@ -124,7 +131,9 @@ class Survey(NamedTuple):
 
 
 @jax.jit
-def survey(program: MixtureProgram, batches: Rows, batch: int, expected: Expected, partners: Int[Array, "T"]) -> Survey:
+def survey(
+    program: MixtureProgram, batches: Rows, batch: int, expected: Expected, partners: Int[Array, "T"]
+) -> Survey:
     def one_block(block: Rows) -> Survey:
         log_density, shares = kernel.responsibilities(program.family, *expected, block)
         shares = shares * block.weight
@@ -161,30 +170,37 @@ class Guide(NamedTuple):
     count_variance: Float[Any, "T"]
 
 
-def _grid_draw(key: PRNGKeyArray, grid: Float[Array, "M H"], log_density: Float[Array, "M H"]) -> Float[Array, "H"]:
+def _grid_draw(
+    key: PRNGKeyArray, grid: Float[Array, "M H"], log_density: Float[Array, "M H"]
+) -> Float[Array, "H"]:
     choice_key, jitter_key = jax.random.split(key)
     choice = categorical(choice_key, jnp.exp(log_density - log_density.max(0)))
     return grid[0] + (grid[1] - grid[0]) * (choice + jax.random.uniform(jitter_key, choice.shape) - 0.5)
 
 
-def sample_guide(program: Any, guide: Guide, seed: Array) -> State:
-    family = program.family
-    hyper_key, concentration_key, sticks_key, params_key, empty_key, count_key = jax.random.split(as_key(seed), 6)
-    grid = guide.hyper + _HYPER_GRID[:, None]
-    used = jnp.minimum(guide.counts, 1)
-    hyper = _grid_draw(hyper_key, grid, hyper_log_density(family, grid, guide.coefficients, used))
-    concentration = program.concentration
-    if program.learns_concentration:
-        grid, log_joint = _concentration_grid(program, guide.counts)
-        concentration = jnp.exp(_grid_draw(concentration_key, grid[:, None], log_joint[:, None])[0])
-    # Each stick is empty with its exact probability under q(labels); other counts are normal about their mean.
-    empty = jnp.log(jax.random.uniform(empty_key, used.shape)) < guide.log_chance_empty
-    counts = guide.counts + jnp.sqrt(jnp.abs(guide.count_variance)) * jax.random.normal(count_key, used.shape)
-    return State(
-        seed,
-        concentration,
-        program.sticks(concentration).sample_posterior(sticks_key, guide.counts),
-        hyper,
-        family.sample_posterior(params_key, guide.hyper, guide.statistics),
-        jnp.where(empty, 0, jnp.maximum(counts.round(), 1)),
-    )
+def guide_sampler(program: Any, guide: Guide) -> Callable[[Array], State]:
+    """A function from a seed to one draw."""
+    family, hypers = program.family, guide.hyper + _HYPER_GRID[:, None]
+    hyper_density = hyper_log_density(family, hypers, guide.coefficients, jnp.minimum(guide.counts, 1))
+    log_concentrations, log_joint = (array[:, None] for array in _concentration_grid(program, guide.counts))
+
+    def sample(seed: Array) -> State:
+        hyper_key, concentration_key, sticks_key, params_key, empty_key, count_key = jax.random.split(
+            as_key(seed), 6
+        )
+        concentration = program.concentration
+        if program.learns_concentration:
+            concentration = jnp.exp(_grid_draw(concentration_key, log_concentrations, log_joint)[0])
+        # A stick is empty with its exact probability under q(labels); other counts are normal about their mean.
+        empty = jnp.log(jax.random.uniform(empty_key, guide.counts.shape)) < guide.log_chance_empty
+        noise = jnp.sqrt(jnp.abs(guide.count_variance)) * jax.random.normal(count_key, empty.shape)
+        return State(
+            seed,
+            concentration,
+            program.sticks(concentration).sample_posterior(sticks_key, guide.counts),
+            _grid_draw(hyper_key, hypers, hyper_density),
+            family.sample_posterior(params_key, guide.hyper, guide.statistics),
+            jnp.where(empty, 0, jnp.maximum((guide.counts + noise).round(), 1)),
+        )
+
+    return sample

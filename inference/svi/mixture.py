@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from stickbreak.inference.methods import SVI
 from stickbreak.inference.mixture import invariants, seeding, truncation
 from stickbreak.inference.posterior import Draw
-from stickbreak.inference.svi.conjugate import Guide, Memory, Outcome, sample_guide
+from stickbreak.inference.svi.conjugate import Guide, Memory, Outcome, guide_sampler
 from stickbreak.inference.svi.restarts import Restart, Sample
 from stickbreak.inference.svi.search import Search
 from stickbreak.inference.workers import Progress, in_parallel
@@ -35,7 +35,9 @@ def first_hyper(family: Family) -> Float[NDArray, "H"]:
     return np.asarray(means - 3 * scales)
 
 
-def minibatches(prepared: PreparedMixture, order: Int[NDArray, "N"], size: int | None) -> tuple[Rows, NDArray]:
+def minibatches(
+    prepared: PreparedMixture, order: Int[NDArray, "N"], size: int | None
+) -> tuple[Rows, NDArray]:
     """Rows with leading axes (batch, block), and each row's position in them."""
     num_rows, dim = len(order), prepared.values.shape[1]
     if size is None:
@@ -72,16 +74,22 @@ def _searches(
     most = sticks or truncation.cap(num_rows) // 2
     fewest = min(num_rows // _ROWS_PER_SEED + 2, _MOST_SEEDS, most)
     streams = rng.spawn(method.restarts or (4 if count == 1 else 2))
-    starts = in_parallel(partial(seeding.seed_labels, prepared, order[seeded], fewest, most), streams, progress)
+    starts = in_parallel(
+        partial(seeding.seed_labels, prepared, order[seeded], fewest, most), streams, progress
+    )
     size = sticks or truncation.at_least(max(labels.max() for labels in starts) + 8, num_rows)
     program = jax.device_put(replace(prepared.program, truncation=size))
 
     def run(index: int) -> Result:
-        search = Search(program, batches, streams[index], progress, sticks is None, method.steps or np.inf, sampled)
+        search = Search(
+            program, batches, streams[index], progress, sticks is None, method.steps or np.inf, sampled
+        )
         share = (np.arange(count) < sampled) / sampled
         statistics = search.statistics(position[seeded], starts[index])
         counts = np.bincount(starts[index], minlength=size)
-        memory = Memory(share[:, None, None] * statistics, np.outer(share, counts), 0 * share, first_hyper(program.family))
+        memory = Memory(
+            share[:, None, None] * statistics, np.outer(share, counts), 0 * share, first_hyper(program.family)
+        )
         outcome = search.improve(memory, deletions=True)
         if sampled < count:
             search.active = count
@@ -97,7 +105,12 @@ def partitions(
 ) -> list[Int[NDArray, "N"]]:
     """The labels that `count` independent optimisations reach."""
     return _searches(
-        prepared, sticks, SVI(restarts=count), rng, progress, lambda search, end, rows: search.survey(end).labels[rows]
+        prepared,
+        sticks,
+        SVI(restarts=count),
+        rng,
+        progress,
+        lambda search, end, rows: search.survey(end).labels[rows],
     )
 
 
@@ -109,7 +122,9 @@ def restarts(
         info = {"guide": "conjugate", "truncation": len(guide.counts), "batches": search.active}
         bound, converged = float(outcome.bound), bool(outcome.converged)
         complete = guide.counts.sum() > len(prepared.informative) - 0.5
-        return Restart(sampler(prepared, guide), bound, search.steps, bool(converged and complete), info, list(guide))
+        return Restart(
+            sampler(prepared, guide), bound, search.steps, bool(converged and complete), info, list(guide)
+        )
 
     progress.begin("optimising")
     return _searches(prepared, sticks, method, rng, progress, conclude)
@@ -122,5 +137,6 @@ def sampler(prepared: PreparedMixture, guide: Guide) -> Sample:
 
 @jax.jit
 def _draws(program: MixtureProgram, monitor: invariants.Monitor, guide: Guide, seeds: Array) -> Draw:
-    draws: Draw = jax.lax.map(lambda seed: invariants.record(program, monitor, sample_guide(program, guide, seed)), seeds)
+    sample = guide_sampler(program, guide)
+    draws: Draw = jax.lax.map(lambda seed: invariants.record(program, monitor, sample(seed)), seeds)
     return draws

@@ -7,13 +7,13 @@ import jax
 import numpy as np
 
 from stickbreak.inference.diagnostics import restart_shift
-from stickbreak.inference.posterior import Draw, Posterior, state_stride
+from stickbreak.inference.posterior import Draw, Posterior, concatenate, kept, stack, state_stride
 from stickbreak.inference.workers import Progress, in_parallel
 from stickbreak.models.base import NDArray
 from stickbreak.models.random import new_seed
 
-CHUNK = 50
-_CHECKING_DRAWS = 200
+CHUNK = 20
+_CHECKING_DRAWS = 100
 
 Sample = Callable[[NDArray], Draw]
 """Draws from a fitted guide, one for each of `CHUNK` seeds."""
@@ -36,16 +36,15 @@ def draw(sample: Sample, seed: int, draws: int, progress: Progress) -> tuple[Dra
 
     def chunk(index: int) -> Draw:
         part = jax.device_get(sample(seeds[index])) if index else first
-        position = np.arange(index * CHUNK, (index + 1) * CHUNK)
         progress.advance(CHUNK)
-        keeps = (position < draws, position < draws, (position < draws) & (position % stride == 0))
-        return Draw(*({name: v[keep] for name, v in group.items()} for group, keep in zip(part, keeps, strict=True)))
+        return kept(part, index * CHUNK, min(CHUNK, draws - index * CHUNK), stride)
 
-    parts = in_parallel(chunk, range(len(seeds)), progress)
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays)[None], *parts), stride
+    return stack([concatenate(in_parallel(chunk, range(len(seeds)), progress))]), stride
 
 
-def best_of(restarts: Sequence[Restart], draws: int, rng: np.random.Generator, progress: Progress) -> Posterior:
+def best_of(
+    restarts: Sequence[Restart], draws: int, rng: np.random.Generator, progress: Progress
+) -> Posterior:
     seed = int(rng.integers(2**31))
     best, *others = sorted(restarts, key=lambda restart: -np.nan_to_num(restart.bound, nan=-np.inf))
     progress.begin("drawing", draws + len(restarts) * _CHECKING_DRAWS)

@@ -29,7 +29,9 @@ class LogGamma(dist.Distribution):  # type: ignore[misc]
         super().__init__(self.rate.shape)
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Array:
-        return log_gamma(key, jnp.broadcast_to(self.concentration, self.shape(sample_shape))) - jnp.log(self.rate)
+        return log_gamma(key, jnp.broadcast_to(self.concentration, self.shape(sample_shape))) - jnp.log(
+            self.rate
+        )
 
     def log_prob(self, value: Array) -> Array:
         return self.concentration * value - self.rate * jnp.exp(value) - self.log_normaliser()
@@ -120,7 +122,9 @@ class NegativeBinomial(_GammaMean):
 
     def prior(self, num_components: int, hyper: Float[Array, "H"]) -> Sites:
         sizes = dist.Normal(jnp.log(self.typical_size), 1.5).expand([num_components, self.dim])
-        return super().prior(num_components, hyper) | {"log_size": numpyro.sample("log_size", sizes.to_event(2))}
+        return super().prior(num_components, hyper) | {
+            "log_size": numpyro.sample("log_size", sizes.to_event(2))
+        }
 
     def component(self, params: Sites) -> dist.Distribution:
         return dist.NegativeBinomial2(jnp.exp(params["log_mean"]), jnp.exp(params["log_size"]))

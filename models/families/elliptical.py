@@ -5,7 +5,7 @@ under a diagonal one.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
 import jax.numpy as jnp
@@ -33,7 +33,7 @@ def _from_data() -> Any:
     return field(default=None, kw_only=True, repr=False)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Elliptical(Family):
     covariance: Literal["full", "diagonal"] = "full"
     mean: Any = field(default=None, kw_only=True)
@@ -53,6 +53,13 @@ class Elliptical(Family):
             raise InputError(f"covariance must be 'full' or 'diagonal', not {self.covariance!r}")
         require_positive("mean_precision", self.mean_precision)
         require_positive("dof", self.dof)
+
+    def __repr__(self) -> str:
+        settings = {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
+        shown = (
+            f"{name}={np.asarray(value).tolist()!r}" for name, value in settings.items() if value is not None
+        )
+        return f"{type(self).__name__}({', '.join(shown)}{', learned scale' * (self.scale is None)})"
 
     @property
     def _groups(self) -> tuple[int, int]:
@@ -127,7 +134,10 @@ class Elliptical(Family):
         factors = PrecisionFactor(base.dof, base.scale).expand([num_components, self._groups[0]])
         factor = numpyro.sample("precision_factor", factors.to_event(2))
         centres = WhitenedNormal(base.mean, factor, base.mean_precision)
-        return {"precision_factor": factor, "standard_mean": numpyro.sample("standard_mean", centres.to_event(2))}
+        return {
+            "precision_factor": factor,
+            "standard_mean": numpyro.sample("standard_mean", centres.to_event(2)),
+        }
 
     def hyper_log_likelihood(
         self, hyper: Float[Array, "M H"], coefficients: Float[Array, "K F"], used: Float[Array, "K"]
@@ -152,7 +162,9 @@ class Elliptical(Family):
         """For each group: the log normaliser, then the lower triangle of the quadratic form, times -1/2."""
         root, log_diagonal = whitener(params["precision_factor"])
         size = root.shape[-1]
-        affine = jnp.concatenate([-(root * params["standard_mean"][..., None, :]).sum(-1)[..., None], root], -1)
+        affine = jnp.concatenate(
+            [-(root * params["standard_mean"][..., None, :]).sum(-1)[..., None], root], -1
+        )
         form = matrices.pack(matrices.product(affine.mT, affine) * (np.eye(size + 1) / 2 - 1))
         normaliser = log_diagonal.sum(-1, keepdims=True) - size / 2 * LOG_TWO_PI
         return jnp.concatenate([normaliser, form], -1).reshape(len(root), -1)
@@ -169,7 +181,9 @@ class Elliptical(Family):
         points = jnp.concatenate([jnp.ones_like(values[:, :1]), values], 1)
         first, second = (np.r_[0, index] for index in np.tril_indices(size + 1))
         squared = np.maximum(first - 1, 0)
-        rounding = (self.rounding.reshape(groups, size)[:, squared] * ((first == second) & (first > 0)))[..., None]
+        rounding = (self.rounding.reshape(groups, size)[:, squared] * ((first == second) & (first > 0)))[
+            ..., None
+        ]
         if block.most_missing and size > 1:
             rounding = rounding * observed[:, squared]
         statistics = points[:, first] * points[:, second] + rounding
@@ -202,7 +216,9 @@ class Elliptical(Family):
         """In the data's units: centres (K, D), scales (K, D) and scale matrices (K, G, n, n)."""
         root = whitener(params["precision_factor"])[0]
         identity = jnp.broadcast_to(np.eye(root.shape[-1]), root.shape)
-        columns = matrices.solve_lower(jnp.broadcast_to(root[:, :, None], (*root.shape, root.shape[-1])), identity)
+        columns = matrices.solve_lower(
+            jnp.broadcast_to(root[:, :, None], (*root.shape, root.shape[-1])), identity
+        )
         columns = columns * self.spread.reshape(self._groups)[:, None]
         matrix = matrices.product(columns.mT, columns)
         location = self.centre + self.spread * params["standard_mean"].reshape(len(root), -1)

@@ -17,7 +17,7 @@ from stickbreak.models.random import log_gamma
 from stickbreak.models.rows import Rows
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Gaussian(Elliptical, ConjugateFamily):
     """Normal components with a "full" or "diagonal" covariance.
 
@@ -27,7 +27,9 @@ class Gaussian(Elliptical, ConjugateFamily):
     """
 
     def score(self, coefficients: Float[Array, "K F"], block: Rows) -> Float[Array, "K B"]:
-        return jnp.asarray(coefficients @ self.statistics(block) + sum(self._missing_terms(coefficients, block)))
+        return jnp.asarray(
+            coefficients @ self.statistics(block) + sum(self._missing_terms(coefficients, block))
+        )
 
     def log_evidence(self, hyper: Float[Array, "H"], statistics: Float[Array, "K F"]) -> Float[Array, "K"]:
         # The prior's normaliser is that of one more component with no rows, which halves the code to compile.
@@ -60,7 +62,7 @@ class Gaussian(Elliptical, ConjugateFamily):
         return {"mean": mean, "sd": sd} | ({"covariance": matrix[:, 0]} if self.covariance == "full" else {})
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class StudentT(Elliptical):
     """Heavy-tailed components with `df` degrees of freedom, under the prior of `Gaussian`. Not conjugate.
 

@@ -13,6 +13,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from stickbreak.models.families import matrices
 from stickbreak.models.rows import Rows
 
+_UNROLLED = 12  # beyond this, compiling the elimination step by step costs more than it saves
+
 
 def _gaps(block: Rows) -> tuple[Int[Array, "P M"], Bool[Array, "P M"], Float[Array, "P D+1"]]:
     """Each incomplete row's missing columns, which of those entries are real, and the row after a 1."""
@@ -32,19 +34,31 @@ def sum_out(form: Float[Array, "K D+1 D+1"], block: Rows) -> tuple[Float[Array, 
         by_cell[columns[:, :, None], 1 + columns[:, None, :]],
         np.eye(columns.shape[1])[..., None],
     )
+    fall, log_determinant = _eliminate(slope, curvature)
+    zeros = jnp.zeros((block.weight.shape[0], len(form)))
+    return (
+        zeros.at[block.incomplete].add(fall, mode="drop").T,
+        zeros.at[block.incomplete].add(log_determinant, mode="drop").T,
+    )
+
+
+def _eliminate(
+    slope: Float[Array, "P M K"], curvature: Float[Array, "P M M K"]
+) -> tuple[Float[Array, "P K"], Float[Array, "P K"]]:
+    """slope^T curvature^-1 slope, and log |curvature|."""
+    if slope.shape[1] > _UNROLLED:
+        root = matrices.inverse_cholesky(jnp.moveaxis(curvature, 3, 1))
+        white = (root * jnp.moveaxis(slope, 2, 1)[:, :, None]).sum(-1)
+        return (white**2).sum(-1), -2 * jnp.log(matrices.diagonal(root)).sum(-1)
     fall = log_determinant = jnp.zeros_like(slope[:, 0])
-    for _ in range(columns.shape[1]):
+    for _ in range(slope.shape[1]):
         pivot = curvature[:, 0, 0]
         fall += slope[:, 0] ** 2 / pivot
         log_determinant += jnp.log(pivot)
         multiplier = curvature[:, 1:, 0] / pivot[:, None]
         slope = slope[:, 1:] - multiplier * slope[:, :1]
         curvature = curvature[:, 1:, 1:] - multiplier[:, :, None] * curvature[:, :1, 1:]
-    zeros = jnp.zeros((block.weight.shape[0], len(form)))
-    return (
-        zeros.at[block.incomplete].add(fall, mode="drop").T,
-        zeros.at[block.incomplete].add(log_determinant, mode="drop").T,
-    )
+    return fall, log_determinant
 
 
 def impute(key: PRNGKeyArray, form: Float[Array, "K D+1 D+1"], labels: Int[Array, "B"], block: Rows) -> Rows:

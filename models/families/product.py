@@ -53,11 +53,15 @@ class Product(Family):
         """Each part's site prefix, family, columns and hyperparameters."""
         hyper = _spans([len(family.hyperprior()[0]) for family in self.families])
         columns = _spans([len(group) for group in self.groups])
-        return zip((f"part{index}." for index in range(len(hyper))), self.families, columns, hyper, strict=True)
+        return zip(
+            (f"part{index}." for index in range(len(hyper))), self.families, columns, hyper, strict=True
+        )
 
     def _each(self, params: Sites) -> Iterator[tuple[str, Any, Sites]]:
         for prefix, family, _, _ in self._parts():
-            own = {name.removeprefix(prefix): value for name, value in params.items() if name.startswith(prefix)}
+            own = {
+                name.removeprefix(prefix): value for name, value in params.items() if name.startswith(prefix)
+            }
             yield prefix, family, own
 
     def _split(self, coefficients: Any) -> Any:
@@ -73,7 +77,9 @@ class Product(Family):
         return owners[index]
 
     def bind(self, values: Float[NDArray, "N D"], levels: Sequence[Sequence[str]]) -> Self:
-        return self._with([family.bind(values[:, span], levels[span]) for _, family, span, _ in self._parts()])
+        return self._with(
+            [family.bind(values[:, span], levels[span]) for _, family, span, _ in self._parts()]
+        )
 
     def units(self) -> tuple[Float[Any, "D"], Float[Any, "D"]]:
         centres, spreads = zip(*(family.units() for family in self.families), strict=True)
@@ -117,7 +123,9 @@ class Product(Family):
     def description_labels(self, columns: Sequence[str], levels: Sequence[Sequence[str]]) -> dict[str, Any]:
         labels: dict[str, Any] = {}
         for prefix, family, span, _ in self._parts():
-            labels |= _prefixed(prefix, {"": columns[span]} | family.description_labels(columns[span], levels[span]))
+            labels |= _prefixed(
+                prefix, {"": columns[span]} | family.description_labels(columns[span], levels[span])
+            )
         return labels
 
     def hyperprior(self) -> tuple[Float[Any, "H"], Float[Any, "H"]]:
@@ -162,7 +170,9 @@ class _ConjugateProduct(Product, ConjugateFamily):
         self, key: PRNGKeyArray, hyper: Float[Array, "H"], statistics: Float[Array, "K F"]
     ) -> Sites:
         sites: Sites = {}
-        parts = zip(jax.random.split(key, len(self.families)), self._parts(), self._split(statistics), strict=True)
+        parts = zip(
+            jax.random.split(key, len(self.families)), self._parts(), self._split(statistics), strict=True
+        )
         for part_key, (prefix, family, _, span), own in parts:
             sites |= _prefixed(prefix, family.sample_posterior(part_key, hyper[span], own))
         return sites
@@ -173,9 +183,14 @@ class _ConjugateProduct(Product, ConjugateFamily):
         keys = jax.random.split(key, len(self.families))
         filled = [
             family.impute(part_key, own, labels, block.columns(span))
-            for part_key, (_, family, span, _), own in zip(keys, self._parts(), self._split(coefficients), strict=True)
+            for part_key, (_, family, span, _), own in zip(
+                keys, self._parts(), self._split(coefficients), strict=True
+            )
         ]
-        values, observed = jnp.vstack([part.values for part in filled]), jnp.vstack([p.observed for p in filled])
+        values, observed = (
+            jnp.vstack([part.values for part in filled]),
+            jnp.vstack([p.observed for p in filled]),
+        )
         return replace(block, values=values, observed=observed)
 
 

@@ -103,7 +103,9 @@ class NormalInverseWishart(NamedTuple):
     dof: Float[Array, "*b"]
     scale: Float[Array, "*b n n"]
 
-    def update(self, count: Float[Array, "*b"], moments: Float[Array, "*b n+1 n+1"]) -> "NormalInverseWishart":
+    def update(
+        self, count: Float[Array, "*b"], moments: Float[Array, "*b n+1 n+1"]
+    ) -> "NormalInverseWishart":
         """The posterior after `count` rows, where `moments` sums the outer products of (1, row)."""
         precision = self.mean_precision + moments[..., 0, 0]
         pseudo = self.mean_precision[..., None] * self.mean
@@ -111,7 +113,9 @@ class NormalInverseWishart(NamedTuple):
         mean = total / precision[..., None]
         # Raising the diagonal by its rounding error keeps the difference positive definite for a far outlier.
         squares = moments[..., 1:, 1:] * (1 + 1e-13 * np.eye(mean.shape[-1]))
-        scatter = squares + pseudo[..., None] * self.mean[..., None, :] - total[..., None] * mean[..., None, :]
+        scatter = (
+            squares + pseudo[..., None] * self.mean[..., None, :] - total[..., None] * mean[..., None, :]
+        )
         return NormalInverseWishart(mean, precision, self.dof + count, self.scale + scatter)
 
     def log_normaliser(self) -> Float[Array, "*b"]:

@@ -1,0 +1,3 @@
+from stickbreak.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,84 @@
+"""Results on standard output, as text or as JSON. JSON holds no timings or paths."""
+
+import json
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from stickbreak import wording
+from stickbreak.comparison import Comparison
+from stickbreak.mixture_fit import MixtureFit
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def show_json(results: dict[str, Any]) -> None:
+    print(json.dumps(_plain(results), allow_nan=False))
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    return "\n".join(textwrap.fill(line, 100, subsequent_indent=indent) for line in text.splitlines())
+
+
+def show_fits(fits: Sequence[MixtureFit], comparison: Comparison | None, as_json: bool) -> None:
+    first = fits[0]
+    if as_json:
+        data = {"rows": len(first.values), "columns": first.columns, "left_out": first.left_out}
+        compared = {"comparison": _comparison_json(comparison)} if comparison else {}
+        show_json(data | {"fits": {fit.method: _fit_json(fit) for fit in fits}} | compared)
+        return
+    print(_wrapped(f"{len(first.values):,} rows. {first.describe_columns()}"))
+    for fit in fits:
+        print(
+            f"\n== {fit.title} ==",
+            _wrapped(wording.effort(fit)),
+            _wrapped(repr(fit.diagnose()), "     "),
+            sep="\n",
+        )
+        overview = wording.cluster_overview(fit, intervals=False).to_string(index=False)
+        print("", _wrapped(wording.cluster_count(fit)), "", overview, sep="\n")
+    if comparison:
+        print("\n== Comparison ==")
+        show_comparison(comparison, as_json=False)
+
+
+def show_comparison(comparison: Comparison, as_json: bool) -> None:
+    if as_json:
+        show_json(_comparison_json(comparison))
+    else:
+        print(repr(comparison).removesuffix(comparison.verdict) + _wrapped(comparison.verdict))
+
+
+def _fit_json(fit: MixtureFit) -> dict[str, Any]:
+    diagnosis = fit.diagnose()
+    return {
+        "diagnostics": {"ok": diagnosis.ok, "findings": list(map(asdict, diagnosis.findings))},
+        "settings": fit.info,
+        "summary": fit.summary().to_dict("index"),
+        "num_clusters": fit.labels.max() + 1,
+        "clusters": fit.clusters().to_dict("records"),
+        "labels": fit.labels,
+        "uncertainty": fit.uncertainty,
+    }
+
+
+def _comparison_json(comparison: Comparison) -> dict[str, Any]:
+    return {
+        "reference": next(iter(comparison.fits)),
+        "status": comparison.status,
+        "verdict": comparison.verdict,
+        "quantities": comparison.table.reset_index().to_dict("records"),
+        "scores": comparison.scores.drop(columns="seconds").to_dict("index"),
+    }

@@ -1,0 +1,159 @@
+"""Saved fits: a netCDF file of arrays and one JSON text, which ArviZ also opens."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from stickbreak.function_fit import FunctionFit
+from stickbreak.inference.function import Function, Invariants
+from stickbreak.inference.methods import SVI
+from stickbreak.inference.mixture.clusters import Clustering
+from stickbreak.inference.posterior import Arrays, Posterior
+from stickbreak.io import specs
+from stickbreak.io.atomic import replacing
+from stickbreak.mixture_fit import MixtureFit
+from stickbreak.models.base import InputError
+from stickbreak.models.mixture import DPMixture, PreparedMixture
+from stickbreak.models.table import Schema
+from stickbreak.results import FilePath, Fit, Run, fingerprint
+
+FORMAT_VERSION = 1
+_VERSION_ATTRIBUTE = "stickbreak_format"
+_SLASH = "\N{DIVISION SLASH}"  # netCDF forbids "/" in a name, and NumPyro's scopes use it
+
+
+def save(fit: Fit, path: FilePath) -> Path:
+    run, posterior = fit.run, fit.run.posterior
+    own_guide = isinstance(run.method, SVI) and callable(run.method.guide)
+    header: dict[str, Any] = {
+        "method": specs.encode(replace(run.method, guide=None) if own_guide else run.method),  # type: ignore[call-arg]
+        "own_guide": own_guide,
+        "seed": run.seed,
+        "seconds": run.seconds,
+        "model_name": run.model_name,
+        "data_fingerprint": run.data_fingerprint,
+        "stride": posterior.stride,
+        "info": posterior.info,
+    }
+    groups = {
+        "states": posterior.states,
+        "resume": {f"leaf{at:04}": leaf for at, leaf in enumerate(posterior.resume)},
+    }
+    if isinstance(fit, MixtureFit):
+        groups["clustering"] = fit.clustering._asdict()
+        header["mixture"] = {
+            "schema": asdict(fit.schema),
+            "clusters": fit.cluster_table.to_dict("list"),
+            **_model_specs(fit),
+        }
+    datasets = {name: node.to_dataset() for name, node in fit.to_tree().children.items()}
+    datasets |= {name: _dataset(arrays) for name, arrays in groups.items()}
+    datasets = {
+        group: data.rename({name: str(name).replace("/", _SLASH) for name in data.variables})
+        for group, data in datasets.items()
+    }
+    tree = xr.DataTree.from_dict(datasets)
+    tree.attrs = {_VERSION_ATTRIBUTE: FORMAT_VERSION, "stickbreak": json.dumps(header)}
+    checksums = {
+        f"/{group}": {name: {"fletcher32": True} for name, v in data.items() if v.ndim and v.size}
+        for group, data in datasets.items()
+    }
+    with replacing(path) as scratch:
+        tree.to_netcdf(scratch, engine="h5netcdf", encoding=checksums)
+    return Path(path)
+
+
+def _model_specs(fit: MixtureFit) -> dict[str, Any]:
+    """The model, and its program with what it took from the data, unless either is the user's own."""
+    try:
+        return (
+            {"model": specs.encode(fit.model), "program": specs.encode(fit.prepared.program)}
+            if fit.has_model
+            else {}
+        )
+    except specs.UserCodeError:
+        return {}
+
+
+def _dataset(arrays: Arrays) -> xr.Dataset:
+    return xr.Dataset(
+        {name: ([f"{name}_{axis}" for axis in range(np.ndim(v))], v) for name, v in arrays.items()}
+    )
+
+
+def load(path: FilePath, model: Any = None, data: Any = None, invariants: Invariants = None) -> Any:
+    """Open a saved fit.
+
+    A fit made with your own family or prior opens for summaries as it is, and predicts when given its
+    `model`. A fit of your own function needs `model`, `data` and any `invariants` function to draw more.
+    """
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise InputError(f"{path}: no such file")
+    try:
+        with xr.open_datatree(file, engine="h5netcdf", phony_dims="sort", decode_times=False) as tree:
+            version = int(tree.attrs[_VERSION_ATTRIBUTE])
+            if version > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format {version}, from a newer stickbreak; this one reads {FORMAT_VERSION}"
+                )
+            header = json.loads(tree.attrs["stickbreak"])
+            groups = {
+                group: {
+                    str(name).replace(_SLASH, "/"): value.to_numpy() for name, value in node.data_vars.items()
+                }
+                for group, node in tree.children.items()
+            }
+        fit = _rebuild(header, groups)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
+        raise InputError(f"{path} is not a stickbreak fit, or it is damaged or incomplete") from error
+    return fit if model is None else _with_model(fit, model, data, invariants)
+
+
+def _rebuild(header: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
+    method = specs.decode(header["method"])
+    if header["own_guide"]:
+        method = replace(method, guide=_lost_guide)
+    resume = [leaf for _, leaf in sorted(groups["resume"].items())]
+    drawn = groups["posterior"], groups.get("sample_stats", {}), groups["states"]
+    posterior = Posterior(method.name, *drawn, header["stride"], header["info"], resume)
+    run = Run(
+        posterior, method, *(header[key] for key in ("seed", "seconds", "model_name", "data_fingerprint"))
+    )
+    if "mixture" not in header:
+        return FunctionFit(run, groups.get("observed_data", {}), None)
+    saved, values = header["mixture"], groups["observed_data"]["obs"]
+    schema = Schema(
+        **{name: specs.decode(v) if isinstance(v, list) else v for name, v in saved["schema"].items()}
+    )
+    prepared = PreparedMixture(specs.decode(saved["program"]), schema, values) if "program" in saved else None
+    fit = MixtureFit(run, schema, values, specs.decode(saved.get("model")), prepared)
+    fit.clustering, fit.cluster_table = Clustering(**groups["clustering"]), pd.DataFrame(saved["clusters"])
+    return fit
+
+
+def _lost_guide(*_: Any) -> None:
+    raise InputError(
+        "a saved fit does not hold your own guide, so it cannot draw more; fit again with more `draws`"
+    )
+
+
+def _with_model(fit: Fit, model: Any, data: Any, invariants: Invariants) -> Fit:
+    if isinstance(fit, FunctionFit):
+        function = Function(model, () if data is None else (data,), invariants or fit.info["invariants"])
+        if fingerprint((data, function.observed)) != fit.run.data_fingerprint:
+            raise InputError("pass the data that were fitted, as data=, together with the model")
+        return FunctionFit(fit.run, fit.observed, function)
+    assert isinstance(fit, MixtureFit)
+    if not isinstance(model, DPMixture) or repr(model) != fit.run.model_name:
+        raise InputError(f"the file was fitted with {fit.run.model_name}, not {model!r}")
+    if not fit.has_model:
+        fit.attach(model)
+    return fit

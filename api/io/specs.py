@@ -1,0 +1,81 @@
+"""Models as JSON. Only the classes listed here are rebuilt, so a file can never name code to run."""
+
+from dataclasses import fields
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+
+from stickbreak import models
+from stickbreak.inference.methods import NUTS, SVI, Gibbs
+from stickbreak.models.mixture import MixtureProgram
+
+_DATACLASSES: dict[str, Any] = {
+    cls.__name__: cls
+    for cls in (
+        *(
+            NUTS,
+            SVI,
+            Gibbs,
+            models.DPMixture,
+            MixtureProgram,
+            models.Gaussian,
+            models.StudentT,
+            models.Poisson,
+        ),
+        *(models.NegativeBinomial, models.Categorical, models.Bernoulli, models.Multinomial),
+    )
+}
+_PRIORS: dict[str, Any] = {
+    cls.__name__: cls
+    for cls in (
+        dist.Gamma,
+        dist.Exponential,
+        dist.LogNormal,
+        dist.HalfNormal,
+        dist.HalfCauchy,
+        dist.InverseGamma,
+        dist.Uniform,
+    )
+}
+
+
+class UserCodeError(Exception):
+    """The object holds one of the user's own classes or functions, which a file cannot."""
+
+
+def encode(value: Any) -> Any:
+    kind = type(value).__name__
+    if isinstance(value, np.ndarray | jax.Array):
+        return {"type": "array", "values": value.tolist()}
+    if isinstance(value, np.generic):
+        return value.item()
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, tuple | list):
+        return [encode(item) for item in value]
+    if isinstance(value, models.Product):
+        return {"type": "Product", "groups": encode(value.groups), "families": encode(value.families)}
+    if _DATACLASSES.get(kind) is type(value):
+        return {"type": kind} | {field.name: encode(getattr(value, field.name)) for field in fields(value)}
+    if _PRIORS.get(kind) is type(value):
+        return {"type": kind} | {name: float(getattr(value, name)) for name in value.arg_constraints}
+    raise UserCodeError(kind)
+
+
+def decode(spec: Any) -> Any:
+    if isinstance(spec, list):
+        return tuple(map(decode, spec))
+    if not isinstance(spec, dict):
+        return spec
+    if spec["type"] == "array":
+        return np.array(spec["values"], float)
+    settings = {name: decode(value) for name, value in spec.items() if name != "type"}
+    if spec["type"] == "Product":
+        return models.Product(dict(zip(settings["groups"], settings["families"], strict=True)))
+    if spec["type"] in _PRIORS:
+        return _PRIORS[spec["type"]](
+            **{name: np.float64(value) for name, value in settings.items()}, validate_args=False
+        )
+    return _DATACLASSES[spec["type"]](**settings)

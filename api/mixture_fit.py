@@ -1,0 +1,280 @@
+"""The fit of a mixture: clusters, densities, predictions and checks."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jaxtyping import Float, Int
+
+from stickbreak.inference.comparison import waic
+from stickbreak.inference.methods import require_count
+from stickbreak.inference.mixture import checks, clusters, invariants
+from stickbreak.inference.mixture import run as inference
+from stickbreak.inference.mixture.predictive import Predictor
+from stickbreak.inference.posterior import Arrays, Posterior
+from stickbreak.inference.workers import Progress
+from stickbreak.models.base import InputError, NDArray
+from stickbreak.models.mixture import DPMixture, PreparedMixture
+from stickbreak.models.table import Schema
+from stickbreak.results import POINTWISE_CELLS, Fit, Run, require_probability
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_COCLUSTERING_ROWS = 10_000
+_SCORED_ROWS = 2000
+_BAND_DRAWS = 1000
+_NO_MODEL = "this fit has its own family or prior: open the file with load(path, model=...)"
+
+
+class MixtureFit(Fit):
+    """Clusters are numbered from 0, largest first. Rows and densities are in the data's own units."""
+
+    quantity_words: ClassVar[Mapping[str, str]] = {
+        "log_density": "density",
+        "num_large_clusters": "number of large clusters",
+        "num_clusters": "number of clusters",
+        "concentration": "concentration",
+        "mean_log_likelihood": "mean log-likelihood",
+    }
+
+    def __init__(
+        self,
+        run: Run,
+        schema: Schema,
+        values: Float[NDArray, "N D"],
+        model: DPMixture | None,
+        prepared: PreparedMixture | None,
+    ) -> None:
+        super().__init__(run)
+        self.schema, self.values, self._model, self._prepared = schema, values, model, prepared
+
+    def attach(self, model: DPMixture) -> None:
+        """Give a loaded fit the model that its file could not hold."""
+        self._model, self._prepared = model, model.prepare_values(self.values, self.schema)
+
+    @property
+    def has_model(self) -> bool:
+        """False for a file made with the user's own family or prior, until it is loaded with `model=`."""
+        return self._prepared is not None
+
+    @property
+    def model(self) -> DPMixture:
+        if self._model is None:
+            raise InputError(_NO_MODEL)
+        return self._model
+
+    @property
+    def prepared(self) -> PreparedMixture:
+        if self._prepared is None:
+            raise InputError(_NO_MODEL)
+        return self._prepared
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that were modelled."""
+        return list(self.schema.columns)
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The other columns, each with the reason."""
+        return dict(self.schema.left_out)
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{self.describe_columns()}"
+
+    def describe_columns(self) -> str:
+        left_out = ", ".join(f"{name} ({reason})" for name, reason in self.left_out.items())
+        return f"Columns used: {', '.join(self.columns)}." + (f" Left out: {left_out}." if left_out else "")
+
+    @property
+    def large_size(self) -> int:
+        """The number of rows from which a cluster counts in `num_large_clusters`."""
+        return invariants.large_size(int((~np.isnan(self.values)).any(1).sum()))
+
+    def num_clusters(self, min_size: int = 1) -> pd.Series:
+        """The posterior probability of each number of clusters with at least `min_size` rows."""
+        require_count("min_size", min_size)
+        posterior = self.run.posterior
+        counted = (
+            posterior.quantities["num_clusters"]
+            if min_size == 1
+            else (posterior.states["counts"] >= min_size).sum(-1)
+        )
+        shares = pd.Series(counted.ravel(), name="clusters").value_counts(normalize=True)
+        return shares.sort_index().rename("probability")
+
+    @cached_property
+    def clustering(self) -> clusters.Clustering:
+        return clusters.find_clusters(self.prepared, self.run.posterior)
+
+    @property
+    def labels(self) -> Int[NDArray, "N"]:
+        """Each row's cluster, in the partition that minimises the expected variation of information."""
+        return self.clustering.labels.copy()
+
+    @property
+    def uncertainty(self) -> Float[NDArray, "N"]:
+        """The probability that each row belongs somewhere other than its label."""
+        return self.clustering.uncertainty.copy()
+
+    @cached_property
+    def cluster_table(self) -> pd.DataFrame:
+        return clusters.summarise(self._cluster_predictor(), self.clustering)
+
+    def clusters(self) -> pd.DataFrame:
+        """Each cluster's weight and parameters, with 90% intervals."""
+        return self.cluster_table.copy()
+
+    def components(self, draws: int = 1000) -> xr.Dataset:
+        """Evenly spaced draws of every stick's weight and parameters. Their order changes between draws."""
+        predictor = self._predictor(draws)
+        variables: dict[str, Any] = {"weight": (("sample", "stick"), np.exp(predictor.states["log_weights"]))}
+        coords = {}
+        for name, value in predictor.describe().items():
+            axes = [f"{name}_{axis}" for axis in ("column", "column_2", "column_3")[: value.ndim - 2]]
+            variables[name] = (("sample", "stick", *axes), value)
+            for axis, width in zip(axes, value.shape[2:], strict=True):
+                coords[axis] = clusters.parameter_labels(self.prepared, name, width)
+        return xr.Dataset(variables, coords)
+
+    def coclustering(self, rows: Sequence[int] | NDArray | None = None) -> Float[NDArray, "n n"]:
+        """The probability that two rows share a cluster, for all rows or for those at the given positions."""
+        values = self.values if rows is None else self.values[np.asarray(rows)]
+        if len(values) > MAX_COCLUSTERING_ROWS:
+            raise InputError(
+                f"co-clustering is limited to {MAX_COCLUSTERING_ROWS} rows; choose some with rows="
+            )
+        return self._predictor().coclustering(values)
+
+    def predict(self, new: Any) -> Int[NDArray, "M"]:
+        """The likeliest cluster of each new row."""
+        return clusters.assign(self._cluster_predictor(), self.clustering, self._encode(new))[0]
+
+    def predict_proba(self, new: Any) -> Float[NDArray, "M C"]:
+        """Each new row's probability of each cluster. What is short of 1 is the chance of a new cluster."""
+        return np.hstack(
+            list(self._cluster_predictor().memberships(self._encode(new), self.clustering.mapping()))
+        ).T
+
+    def log_predictive(self, new: Any, draws: int | None = None) -> Float[NDArray, "M"]:
+        """Each new row's log density, averaged over the posterior, with missing cells summed out."""
+        values = self._encode(new)
+        return self._predictor(draws).log_predictive(values)
+
+    def density(
+        self, column: str | int = 0, grid: Any = None, prob: float = 0.9, draws: int = _BAND_DRAWS
+    ) -> pd.DataFrame:
+        """One column's predictive density along a grid, with a pointwise credible band."""
+        require_probability(prob)
+        if column not in self.columns and column not in range(len(self.columns)):
+            raise InputError(f"the fit has no column {column!r}; it has {', '.join(self.columns)}")
+        index = self.columns.index(column) if isinstance(column, str) else column
+        points = self._grid(index) if grid is None else np.asarray(grid, float).ravel()
+        values = np.full((len(points), len(self.columns)), np.nan)
+        values[:, index] = points
+        densities = np.exp(self._predictor(draws).log_densities(values))
+        lower, upper = np.quantile(densities, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+        labels = self.schema.decode(values).iloc[:, index]
+        return pd.DataFrame({"density": densities.mean(0), "lower": lower, "upper": upper}, pd.Index(labels))
+
+    def simulate(self, size: int, seed: int = 0) -> pd.DataFrame:
+        """New rows from the posterior predictive distribution."""
+        require_count("size", size)
+        rng, predictor = np.random.default_rng(seed), self._predictor(_BAND_DRAWS)
+        like = self.values[
+            rng.choice(self.prepared.informative, (len(predictor), -(-size // len(predictor))))
+        ]
+        rows = predictor.simulate(self.prepared.filled(like), rng).reshape(-1, len(self.columns))
+        return self.schema.decode(rng.permutation(rows)[:size])
+
+    def predictive_checks(self) -> pd.DataFrame:
+        """Statistics of the data beside their 90% range in simulated data. A p-value near 0 or 1 is a misfit."""
+        return checks.predictive_checks(self.prepared, self.run.posterior)
+
+    def prior_sensitivity(self) -> pd.DataFrame:
+        """The mean numbers of clusters under nearby priors: by reweighting a sampler, or by running SVI again."""
+        if self.method != "svi":
+            return checks.reweighted_sensitivity(self.prepared, self.run.posterior)
+        return checks.refitted_sensitivity(
+            self.prepared,
+            self.run.posterior,
+            lambda prepared: inference.fit(self.model, prepared, self.run.method, self.run.seed, Progress()),
+        )
+
+    def plot(self) -> "Figure":
+        """The data with the predictive density and its band, column by column."""
+        from matplotlib import pyplot
+
+        from stickbreak.plots.mixture import densities
+
+        return densities(pyplot.figure(), {self.title: self})
+
+    def row_scores(self, held_out: Any = None) -> Float[NDArray, "N"] | None:
+        if held_out is not None:
+            return self.log_predictive(held_out)
+        if not self.has_model:
+            return None
+        rows = np.random.default_rng(0).permutation(self.prepared.informative)[:_SCORED_ROWS]
+        return waic(self._predictor(_BAND_DRAWS).log_densities(self.values[rows]))
+
+    def _encode(self, new: Any) -> Float[NDArray, "M D"]:
+        return self.schema.encode(new, self.prepared.program.family)
+
+    def _predictor(self, draws: int | None = None) -> Predictor:
+        require_count("draws", draws)
+        return Predictor.of(self.prepared, self.run.posterior, draws)
+
+    def _cluster_predictor(self) -> Predictor:
+        return self._predictor(len(self.clustering.overlap))
+
+    def _grid(self, index: int) -> Float[NDArray, "G"]:
+        column = self.values[:, index]
+        low, high = np.nanquantile(column, [0.002, 0.998])
+        if not self.prepared.program.family.for_column(index).continuous:
+            return np.unique(np.linspace(np.nanmin(column), np.ceil(high), 128).round())
+        margin = (high - low) / 10 or 1.0
+        return np.linspace(low - margin, high + margin, 256)
+
+    def _observed(self) -> Arrays:
+        return {"obs": self.values}
+
+    def _axes(self) -> tuple[dict[str, list[str]], dict[str, Any]]:
+        coords = {"column": self.columns, "probe": range(len(self.info["probe_rows"]))}
+        return {"log_density": ["probe"], "obs": ["row", "column"]}, coords
+
+    def _is_small(self) -> bool:
+        posterior = self.run.posterior
+        return (
+            self.has_model
+            and posterior.stride == 1
+            and np.prod(posterior.shape) * len(self.values) <= POINTWISE_CELLS
+        )
+
+    def _pointwise_tree(self) -> xr.DataTree:
+        posterior = self.run.posterior
+        chains, draws = posterior.states["counts"].shape[:2]
+        tree, rows = self.to_tree(posterior.stride), self.prepared.informative
+        pointwise = (
+            self._predictor(chains * draws).log_densities(self.values[rows]).reshape(chains, draws, -1)
+        )
+        coords = {"chain": range(chains), "draw": range(draws), "row": rows}
+        tree["log_likelihood"] = xr.Dataset({"obs": (tuple(coords), pointwise)}, coords)
+        if self.values.size * checks.REPLICATES <= POINTWISE_CELLS:
+            copies = checks.replicate(self.prepared, posterior, len(self.values))[1][None]
+            axes = {
+                "chain": [0],
+                "draw": range(copies.shape[1]),
+                "row": range(len(self.values)),
+                "column": self.columns,
+            }
+            tree["posterior_predictive"] = xr.Dataset({"obs": (tuple(axes), copies)}, axes)
+        return tree
+
+    def _extended(self, draws: int, progress: Progress) -> Posterior:
+        return inference.extend(
+            self.model, self.prepared, self.run.method, self.run.posterior, draws, progress
+        )

@@ -1,0 +1,1 @@
+"""Figures. Each function draws on the Matplotlib figure that it is given, and returns it."""

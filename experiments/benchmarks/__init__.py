@@ -1,0 +1,1 @@
+"""Side-by-side timings and scores against the peers."""

@@ -1,0 +1,71 @@
+"""NumPyro's own NUTS kernel under the chain driver, for any NumPyro function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro
+
+from stickbreak.inference.chains import Plan, Sampler, chunked
+from stickbreak.inference.methods import NUTS
+from stickbreak.inference.posterior import Draw
+from stickbreak.inference.workers import uses_handlers
+from stickbreak.models.base import Sites
+
+
+class GenericNUTS(Sampler):
+    """A chain's state is NumPyro's, with its keys as raw data so that it can be saved."""
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        method: NUTS,
+        record: Callable[[Sites], Draw],
+        info: dict[str, Any],
+    ) -> None:
+        self.method, self._arguments, self._record, self._info = method, arguments, record, info
+        self._kernel = numpyro.infer.NUTS(model, target_accept_prob=method.target_accept)
+        self._advance = jax.jit(
+            uses_handlers(lambda state, steps: chunked(self._step, state, steps, self.chunk))
+        )
+
+    @property
+    def chunk(self) -> int:
+        return 20
+
+    def plan(self) -> Plan:
+        return Plan(1000, 1000, 8000).obeying(self.method)
+
+    def info(self) -> dict[str, Any]:
+        return self._info | {"moves": []}
+
+    def start(self, count: int, rng: np.random.Generator) -> list[Any]:
+        keys = jax.random.split(jax.random.key(int(rng.integers(2**31))), count)
+        states = [
+            self._kernel.init(key, self.plan().warmup, model_args=self._arguments, model_kwargs={})
+            for key in keys
+        ]
+        return [jax.device_get(_with_keys(state, jax.random.key_data)) for state in states]
+
+    def advance(self, state: Any, warming: bool, steps: int) -> tuple[Any, Draw]:
+        after: tuple[Any, Draw] = self._advance(state, steps)  # the kernel counts its own warm-up
+        return after
+
+    def _step(self, state: Any) -> tuple[Any, Draw]:
+        state = self._kernel.sample(_with_keys(state, jax.random.wrap_key_data), self._arguments, {})
+        stats = {
+            "diverging": state.diverging,
+            "n_steps": state.num_steps,
+            "acceptance_rate": state.accept_prob,
+            "step_size": state.adapt_state.step_size,
+            "energy": state.energy,
+        }
+        sites = self._kernel.postprocess_fn(self._arguments, {})(state.z)
+        return _with_keys(state, jax.random.key_data), self._record(sites)._replace(stats=stats)
+
+
+def _with_keys(state: Any, convert: Callable[[Any], Any]) -> Any:
+    adaptation = state.adapt_state._replace(rng_key=convert(state.adapt_state.rng_key))
+    return state._replace(rng_key=convert(state.rng_key), adapt_state=adaptation)
