@@ -38,9 +38,7 @@ class Comparison:
 
     def __repr__(self) -> str:
         shown = self.table[["fit", "reference_mean", "mean", "shift", "sd_ratio", "wasserstein", "status"]]
-        tables = (
-            table.to_string(float_format="{:.3f}".format, index_names=False) for table in (shown, self.scores)
-        )
+        tables = (table.to_string(float_format="{:.3f}".format, index_names=False) for table in (shown, self.scores))
         return "\n\n".join([f"Reference: {next(iter(self.fits))}", *tables, self.verdict])
 
     def plot(self) -> "Figure":
@@ -66,15 +64,10 @@ def compare(*fits: Fit, held_out: Any = None) -> Comparison:
     if len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits):
         raise InputError("compare takes two or more results of fit() or load()")
     if len({fit.run.data_fingerprint for fit in fits}) > 1:
-        raise InputError(
-            "these are fits of different data (rows, columns or their order), so they cannot be compared"
-        )
+        raise InputError("these are fits of different data (rows, columns or their order), so they cannot be compared")
     ordered = sorted(fits, key=lambda fit: fit.method == "svi")
     titles = [fit.title for fit in ordered]
-    names = [
-        title + f" {titles[: at + 1].count(title)}" * (titles.count(title) > 1)
-        for at, title in enumerate(titles)
-    ]
+    names = [title + f" {titles[: at + 1].count(title)}" * (titles.count(title) > 1) for at, title in enumerate(titles)]
     named, reference = dict(zip(names, ordered, strict=True)), ordered[0]
     tables, verdicts = [], []
     for name in names[1:]:
@@ -82,9 +75,7 @@ def compare(*fits: Fit, held_out: Any = None) -> Comparison:
         failing = [one for one in (names[0], name) if not named[one].diagnose().ok]
         verdicts.append(comparison.verdict(table, (names[0], name), failing, reference.quantity_words))
         tables.append(table.assign(fit=name))
-    return Comparison(
-        named, pd.concat(tables), _scores(named, held_out), "\n".join(verdicts), held_out is not None
-    )
+    return Comparison(named, pd.concat(tables), _scores(named, held_out), "\n".join(verdicts), held_out is not None)
 
 
 def _scores(fits: dict[str, Fit], held_out: Any) -> pd.DataFrame:

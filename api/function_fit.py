@@ -24,9 +24,7 @@ class FunctionFit(Fit):
     @property
     def function(self) -> Function:
         if self._function is None:
-            raise InputError(
-                "this needs the fitted function: open the file with load(path, model=..., data=...)"
-            )
+            raise InputError("this needs the fitted function: open the file with load(path, model=..., data=...)")
         return self._function
 
     def row_scores(self, held_out: Any = None) -> Float[NDArray, "N"] | None:
@@ -35,13 +33,8 @@ class FunctionFit(Fit):
         function = self.function if held_out is None else replace(self.function, arguments=(held_out,))
         posterior, rows = self.run.posterior, sum(array.size for array in function.observed.values())
         stride = int(np.ceil(np.prod(posterior.shape) / np.clip(POINTWISE_CELLS / max(rows, 1), 20, 4000)))
-        draws = {
-            name: value.reshape(-1, *value.shape[2:])[::stride]
-            for name, value in posterior.quantities.items()
-        }
-        pointwise = np.hstack(
-            [site.reshape(len(site), -1) for site in function.log_likelihood(draws, 1).values()]
-        )
+        draws = {name: value.reshape(-1, *value.shape[2:])[::stride] for name, value in posterior.quantities.items()}
+        pointwise = np.hstack([site.reshape(len(site), -1) for site in function.log_likelihood(draws, 1).values()])
         return waic(pointwise) if held_out is None else logsumexp(pointwise, axis=0) - np.log(len(pointwise))
 
     def _observed(self) -> Arrays:

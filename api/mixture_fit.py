@@ -100,9 +100,7 @@ class MixtureFit(Fit):
         require_count("min_size", min_size)
         posterior = self.run.posterior
         counted = (
-            posterior.quantities["num_clusters"]
-            if min_size == 1
-            else (posterior.states["counts"] >= min_size).sum(-1)
+            posterior.quantities["num_clusters"] if min_size == 1 else (posterior.states["counts"] >= min_size).sum(-1)
         )
         shares = pd.Series(counted.ravel(), name="clusters").value_counts(normalize=True)
         return shares.sort_index().rename("probability")
@@ -145,9 +143,7 @@ class MixtureFit(Fit):
         """The probability that two rows share a cluster, for all rows or for those at the given positions."""
         values = self.values if rows is None else self.values[np.asarray(rows)]
         if len(values) > MAX_COCLUSTERING_ROWS:
-            raise InputError(
-                f"co-clustering is limited to {MAX_COCLUSTERING_ROWS} rows; choose some with rows="
-            )
+            raise InputError(f"co-clustering is limited to {MAX_COCLUSTERING_ROWS} rows; choose some with rows=")
         return self._predictor().coclustering(values)
 
     def predict(self, new: Any) -> Int[NDArray, "M"]:
@@ -156,9 +152,7 @@ class MixtureFit(Fit):
 
     def predict_proba(self, new: Any) -> Float[NDArray, "M C"]:
         """Each new row's probability of each cluster. What is short of 1 is the chance of a new cluster."""
-        return np.hstack(
-            list(self._cluster_predictor().memberships(self._encode(new), self.clustering.mapping()))
-        ).T
+        return np.hstack(list(self._cluster_predictor().memberships(self._encode(new), self.clustering.mapping()))).T
 
     def log_predictive(self, new: Any, draws: int | None = None) -> Float[NDArray, "M"]:
         """Each new row's log density, averaged over the posterior, with missing cells summed out."""
@@ -185,9 +179,7 @@ class MixtureFit(Fit):
         """New rows from the posterior predictive distribution."""
         require_count("size", size)
         rng, predictor = np.random.default_rng(seed), self._predictor(_BAND_DRAWS)
-        like = self.values[
-            rng.choice(self.prepared.informative, (len(predictor), -(-size // len(predictor))))
-        ]
+        like = self.values[rng.choice(self.prepared.informative, (len(predictor), -(-size // len(predictor))))]
         rows = predictor.simulate(self.prepared.filled(like), rng).reshape(-1, len(self.columns))
         return self.schema.decode(rng.permutation(rows)[:size])
 
@@ -251,16 +243,14 @@ class MixtureFit(Fit):
         return (
             self.has_model
             and posterior.stride == 1
-            and np.prod(posterior.shape) * len(self.values) <= POINTWISE_CELLS
+            and int(np.prod(posterior.shape)) * len(self.values) <= POINTWISE_CELLS
         )
 
     def _pointwise_tree(self) -> xr.DataTree:
         posterior = self.run.posterior
         chains, draws = posterior.states["counts"].shape[:2]
         tree, rows = self.to_tree(posterior.stride), self.prepared.informative
-        pointwise = (
-            self._predictor(chains * draws).log_densities(self.values[rows]).reshape(chains, draws, -1)
-        )
+        pointwise = self._predictor(chains * draws).log_densities(self.values[rows]).reshape(chains, draws, -1)
         coords = {"chain": range(chains), "draw": range(draws), "row": rows}
         tree["log_likelihood"] = xr.Dataset({"obs": (tuple(coords), pointwise)}, coords)
         if self.values.size * checks.REPLICATES <= POINTWISE_CELLS:
@@ -275,6 +265,4 @@ class MixtureFit(Fit):
         return tree
 
     def _extended(self, draws: int, progress: Progress) -> Posterior:
-        return inference.extend(
-            self.model, self.prepared, self.run.method, self.run.posterior, draws, progress
-        )
+        return inference.extend(self.model, self.prepared, self.run.method, self.run.posterior, draws, progress)

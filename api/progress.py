@@ -41,8 +41,6 @@ def progress_bar(title: str, show: bool) -> Iterator[Progress]:
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
     columns = (*widgets.Progress.get_default_columns()[:3], widgets.TimeElapsedColumn())
-    display = widgets.Progress(
-        *columns, console=console, transient=True, disable=not live, redirect_stdout=False
-    )
+    display = widgets.Progress(*columns, console=console, transient=True, disable=not live, redirect_stdout=False)
     with display if live else nullcontext():
         yield _Bar(title, display)

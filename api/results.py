@@ -105,19 +105,13 @@ class Fit(ABC):
         """The draws, observed data and further `groups` as a DataTree."""
         posterior = self.run.posterior
         drawn = {"posterior": posterior.quantities, "sample_stats": posterior.stats}
-        thinned = {
-            group: {name: v[:, ::stride] for name, v in arrays.items()} for group, arrays in drawn.items()
-        }
+        thinned = {group: {name: v[:, ::stride] for name, v in arrays.items()} for group, arrays in drawn.items()}
         contents = {
-            name: arrays
-            for name, arrays in (thinned | {"observed_data": self._observed()} | groups).items()
-            if arrays
+            name: arrays for name, arrays in (thinned | {"observed_data": self._observed()} | groups).items() if arrays
         }
         dims, coords = self._axes()
         tree: xr.DataTree = arviz_base.from_dict(contents, dims=dims, coords=coords, check_conventions=False)
-        tree["posterior"].attrs.update(
-            inference_library="stickbreak", method=self.method, info=json.dumps(self.info)
-        )
+        tree["posterior"].attrs.update(inference_library="stickbreak", method=self.method, info=json.dumps(self.info))
         return tree
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
@@ -145,9 +139,7 @@ class Fit(ABC):
         with progress_bar(self.title, progress) as bar:
             bar.begin("sampling further", chains * (draws or so_far))
             posterior = self._extended(draws or so_far, bar)
-        self.run = replace(
-            self.run, posterior=posterior, seconds=self.seconds + time.perf_counter() - started
-        )
+        self.run = replace(self.run, posterior=posterior, seconds=self.seconds + time.perf_counter() - started)
         for name in list(vars(self)):
             if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(self, name)

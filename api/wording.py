@@ -32,16 +32,15 @@ def effort(fit: Fit) -> str:
 
 def cluster_count(fit: MixtureFit) -> str:
     def posterior(name: str) -> str:
-        low, middle, high = np.quantile(
-            fit.run.posterior.quantities[name], [0.05, 0.5, 0.95], method="nearest"
-        )
+        low, middle, high = np.quantile(fit.run.posterior.quantities[name], [0.05, 0.5, 0.95], method="nearest")
         return f"{middle} (90% interval {low} to {high})"
 
     found = fit.labels.max() + 1
     return (
-        f"The point estimate has {found} cluster{'s' * int(found != 1)}. The posterior has {posterior('num_large_clusters')} "
-        f"with at least {fit.large_size} row{'s' * (fit.large_size != 1)}, and {posterior('num_clusters')} in all. A Dirichlet process keeps tiny "
-        "extra clusters, so the total overstates the number of real groups."
+        f"The point estimate has {found} cluster{'s' * int(found != 1)}. "
+        f"The posterior has {posterior('num_large_clusters')} "
+        f"with at least {fit.large_size} row{'s' * (fit.large_size != 1)}, and {posterior('num_clusters')} in all. "
+        "A Dirichlet process keeps tiny extra clusters, so the total overstates the number of real groups."
     )
 
 
@@ -53,8 +52,7 @@ def cluster_overview(fit: MixtureFit, intervals: bool) -> pd.DataFrame:
     for parameter, column in zip(leading["parameter"], leading["column"], strict=True):
         rows = long[(long["parameter"] == parameter) & (long["column"] == column)]
         overview[f"{parameter} {column}".strip()] = [
-            number(row.mean, row.sd)
-            + f" ({number(row.lower, row.sd)} to {number(row.upper, row.sd)})" * intervals
+            number(row.mean, row.sd) + f" ({number(row.lower, row.sd)} to {number(row.upper, row.sd)})" * intervals
             for row in rows.itertuples()
         ]
     return overview

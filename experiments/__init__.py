@@ -1,1 +1,1 @@
-"""x"""
+"""One script for each question. Run one with `python -m stickbreak.experiments.NAME`."""

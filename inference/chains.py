@@ -61,9 +61,7 @@ def chunked(step: Callable[[Any], tuple[Any, Draw]], state: Any, steps: int, chu
         state, draw = step(carry[0])
         return state, jax.tree.map(lambda store, value: store.at[index].set(value), carry[1], draw)
 
-    blank = jax.tree.map(
-        lambda like: jnp.zeros((chunk, *like.shape), like.dtype), jax.eval_shape(step, state)[1]
-    )
+    blank = jax.tree.map(lambda like: jnp.zeros((chunk, *like.shape), like.dtype), jax.eval_shape(step, state)[1])
     after: tuple[Any, Draw] = jax.lax.fori_loop(0, steps, write, (state, blank))
     return after
 
@@ -102,16 +100,14 @@ def extend(
         Draw(earlier.quantities, earlier.stats, thinned),
         Draw(later.quantities, later.stats, later.states),
     )
-    return Posterior(
-        later.method, *concatenate(parts, axis=1), later.stride, earlier.info, later.resume
-    ), states
+    return Posterior(later.method, *concatenate(parts, axis=1), later.stride, earlier.info, later.resume), states
 
 
 def resumed_states(posterior: Posterior, like: Any) -> list[Any]:
     """Each chain's last state, rebuilt in the structure of `like`."""
     layout = jax.tree.structure(like)
     return [
-        layout.unflatten([leaf[chain] for leaf in posterior.resume]) for chain in range(posterior.shape[0])
+        jax.tree.unflatten(layout, [leaf[chain] for leaf in posterior.resume]) for chain in range(posterior.shape[0])
     ]
 
 
@@ -133,4 +129,5 @@ def _run(
 
     ends, drawn = zip(*in_parallel(run_chain, states, progress), strict=True)
     resume = stack([jax.tree.leaves(state) for state in ends])
-    return Posterior(sampler.method.name, *stack(drawn), stride, sampler.info(), resume), list(ends)
+    joined: Draw = stack(drawn)
+    return Posterior(sampler.method.name, *joined, stride, sampler.info(), resume), list(ends)

@@ -89,9 +89,7 @@ def verdict(table: pd.DataFrame, names: tuple[str, str], failing: list[str], wor
     status = overall(table["status"])
     if status == AGREES:
         return f"{other} agrees with {reference} on all {len(table)} quantities."
-    caveat = (
-        f"{' and '.join(failing)} did not pass diagnose(), so nothing counts as agreement." if failing else ""
-    )
+    caveat = f"{' and '.join(failing)} did not pass diagnose(), so nothing counts as agreement." if failing else ""
     if status == INCONCLUSIVE:
         unclear = (table["status"] == INCONCLUSIVE).sum()
         noise = f"Monte Carlo error is too large to judge {unclear} of {len(table)} quantities; draw more."
@@ -108,9 +106,7 @@ def verdict(table: pd.DataFrame, names: tuple[str, str], failing: list[str], wor
 
 
 def _sentence(rows: pd.DataFrame, word: str) -> str:
-    places = overall(
-        [_judge(*pair, SHIFT_TOLERANCE) for pair in zip(rows["shift"], rows["shift_error"], strict=True)]
-    )
+    places = overall([_judge(*pair, SHIFT_TOLERANCE) for pair in zip(rows["shift"], rows["shift_error"], strict=True)])
     ratio, first = float(rows["sd_ratio"].median()), rows.iloc[0]
     if places != DIFFERS:
         place = f"the same {word}" if places == AGREES else f"a similar {word}"
@@ -120,11 +116,7 @@ def _sentence(rows: pd.DataFrame, word: str) -> str:
     else:
         place = f"a {word} shifted by up to {rows['shift'].abs().max():.1f} standard deviations"
     if 1 / RATIO_TOLERANCE <= ratio <= RATIO_TOLERANCE:
-        return (
-            place
-            if places == DIFFERS
-            else f"{place}, but the shape or width of its posterior differs in places"
-        )
+        return place if places == DIFFERS else f"{place}, but the shape or width of its posterior differs in places"
     width = "half" if 0.45 <= ratio <= 0.55 else f"{ratio:.2g} times"
     return f"{place}{', and' if places == DIFFERS else ' but'} its intervals are {width} as wide"
 

@@ -76,8 +76,7 @@ def _rhat(draws: Float[NDArray, "chain draw"]) -> float:
 
 def mixing_table(posterior: Posterior) -> pd.DataFrame:
     rows = {
-        name: (_rhat(draws), effective_size(draws, "bulk"))
-        for name, draws in scalars(posterior.invariants).items()
+        name: (_rhat(draws), effective_size(draws, "bulk")) for name, draws in scalars(posterior.invariants).items()
     }
     return pd.DataFrame.from_dict(rows, orient="index", columns=["r_hat", "ess_bulk"])
 
@@ -185,8 +184,6 @@ def restart_shift(best: dict[str, NDArray], other: dict[str, NDArray]) -> float:
     """The largest difference between two runs' means, in standard deviations of the first."""
     pairs = zip(scalars(best).values(), scalars(other).values(), strict=True)
     return max(
-        float(
-            abs(a.mean() - b.mean()) / np.sqrt(a.var() + rounding_variance(a) + 1e-12 * (1 + a.mean() ** 2))
-        )
+        float(abs(a.mean() - b.mean()) / np.sqrt(a.var() + rounding_variance(a) + 1e-12 * (1 + a.mean() ** 2)))
         for a, b in pairs
     )

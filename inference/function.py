@@ -37,9 +37,7 @@ class Function:
 
     @cached_property
     def _prior_trace(self) -> dict[str, Any]:
-        starting = handlers.substitute(
-            handlers.seed(self.model, 0), substitute_fn=numpyro.infer.init_to_sample
-        )
+        starting = handlers.substitute(handlers.seed(self.model, 0), substitute_fn=numpyro.infer.init_to_sample)
         return dict(handlers.trace(starting).get_trace(*self.arguments))
 
     @cached_property

@@ -20,18 +20,14 @@ class _Loss:
     def __init__(self, draws: Int[NDArray, "S N"]) -> None:
         self.count, size = draws.shape
         cells = np.unique(draws.T + np.arange(self.count) * (int(draws.max()) + 1), return_inverse=True)[1]
-        self.members = sparse.csr_array(
-            (np.ones(draws.size), cells.ravel(), np.arange(size + 1) * self.count)
-        )
+        self.members = sparse.csr_array((np.ones(draws.size), cells.ravel(), np.arange(size + 1) * self.count))
         self.f = xlogy(np.arange(2 * size + 2), np.arange(2 * size + 2))
 
     def tables(self, labels: Int[NDArray, "N"]) -> tuple[Int[NDArray, "C"], Int[NDArray, "cells C"]]:
         """Cluster sizes and the stacked tables, with one empty cluster at the end."""
         clusters, cells = labels.max() + 2, self.members.shape[1]
         flat = self.members.indices * clusters + np.repeat(labels, self.count)
-        return np.bincount(labels, minlength=clusters), np.bincount(flat, minlength=cells * clusters).reshape(
-            cells, -1
-        )
+        return np.bincount(labels, minlength=clusters), np.bincount(flat, minlength=cells * clusters).reshape(cells, -1)
 
     def by_cluster(self, sizes: Int[NDArray, "C"], table: Int[NDArray, "cells C"]) -> Float[NDArray, "C"]:
         return np.asarray(self.f[sizes] - 2 * self.f[table].sum(0) / self.count)

@@ -47,9 +47,16 @@ def expectation(
     return totals
 
 
-def log_likelihood(
-    family: Family, params: Sites, log_weights: Float[Array, "K"], rows: Rows
-) -> Float[Array, ""]:
+@jax.jit
+def _value_and_gradient(family: Family, params: Sites, log_weights: Float[Array, "K"], rows: Rows) -> Any:
+    wide_params, wide_log_weights = jax.tree.map(lambda array: array.astype(jnp.float64), (params, log_weights))
+    coefficients, pull_back = jax.vjp(family.coefficients, wide_params)
+    total, statistics, counts = expectation(family, coefficients, wide_log_weights, rows)
+    total += (jax.vmap(family.log_base)(rows) * rows.weight).sum()
+    return jax.tree.map(lambda array: array.astype(log_weights.dtype), (total, (pull_back(statistics)[0], counts)))
+
+
+def log_likelihood(family: Family, params: Sites, log_weights: Float[Array, "K"], rows: Rows) -> Float[Array, ""]:
     """The mixture's log-likelihood, differentiable in `params` and `log_weights`.
 
     It is worked in 64 bits even inside a 32-bit program: statistics such as x x^T cancel badly for a tight
@@ -58,12 +65,7 @@ def log_likelihood(
 
     def value_and_gradient(point: Any) -> Any:
         with float64():
-            wide_params, wide_log_weights = jax.tree.map(lambda array: array.astype(jnp.float64), point)
-            coefficients, pull_back = jax.vjp(family.coefficients, wide_params)
-            total, statistics, counts = expectation(family, coefficients, wide_log_weights, rows)
-            total += (jax.vmap(family.log_base)(rows) * rows.weight).sum()
-            wide = (total, (pull_back(statistics)[0], counts))
-            return jax.tree.map(lambda array: array.astype(point[1].dtype), wide)
+            return _value_and_gradient(family, point[0], point[1], rows)
 
     @jax.custom_jvp
     def total(point: Any) -> Any:

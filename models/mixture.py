@@ -48,9 +48,7 @@ class MixtureProgram(Module):
             concentration = numpyro.sample("concentration", concentration)
         log_weights = numpyro.sample("log_weights", self.sticks(concentration))
         means, scales = self.family.hyperprior()
-        hyper = (
-            numpyro.sample("hyper", dist.Normal(means, scales).to_event(1)) if len(means) else jnp.zeros(0)
-        )
+        hyper = numpyro.sample("hyper", dist.Normal(means, scales).to_event(1)) if len(means) else jnp.zeros(0)
         return log_weights, self.family.prior(self.truncation, hyper)
 
     def __call__(self, rows: Rows) -> tuple[Float[Array, "T"], Sites]:
@@ -143,9 +141,7 @@ class DPMixture:
         if not 0 <= self.discount < 1:
             raise InputError(f"discount must be at least 0 and below 1, not {self.discount}")
         if self.truncation is not None and self.truncation not in range(2, MAX_TRUNCATION + 1):
-            raise InputError(
-                f"truncation must be a whole number from 2 to {MAX_TRUNCATION}, not {self.truncation}"
-            )
+            raise InputError(f"truncation must be a whole number from 2 to {MAX_TRUNCATION}, not {self.truncation}")
         if self.columns is not None:
             names = tuple(map(str, [self.columns] if isinstance(self.columns, str) else self.columns))
             if not names or len(set(names)) < len(names) or self.family.named_columns():
@@ -157,9 +153,7 @@ class DPMixture:
             prior = f"expected_clusters={self.expected_clusters:g}"
         else:
             prior = f"concentration={_show(self._concentration(0))}"
-        given = (
-            f", {name}={getattr(self, name)}" for name in ("discount", "truncation") if getattr(self, name)
-        )
+        given = (f", {name}={getattr(self, name)}" for name in ("discount", "truncation") if getattr(self, name))
         return f"DPMixture({self.family!r}, {prior}{''.join(given)})"
 
     def prepare(self, data: Any) -> PreparedMixture:

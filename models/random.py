@@ -40,7 +40,7 @@ _SPLITMIX = define_prng_impl(
     seed=lambda seed: _as_state(_mix(seed.astype(jnp.uint64))),
     split=lambda state, shape: _as_state(_stream(state, shape)),
     random_bits=lambda state, width, shape: _stream(state, shape).astype(f"uint{width}"),
-    fold_in=lambda state, data: _as_state(_mix(_stream(state, ()) + data.astype(jnp.uint64))),
+    fold_in=lambda state, data: _as_state(_mix(_stream(state, ()) + jnp.asarray(data, jnp.uint64))),
     name="splitmix64",
     tag="mix",
 )
@@ -56,6 +56,13 @@ def as_key(seed: UInt32[Array | NDArray, "*shape 2"]) -> PRNGKeyArray:
     return key
 
 
+def portable(key: PRNGKeyArray) -> PRNGKeyArray:
+    """A Threefry key, for the samplers that take no other, such as the Poisson."""
+    other: PRNGKeyArray = jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")
+    return other
+
+
+@jax.jit
 def log_gamma(key: PRNGKeyArray, shape: Float[ArrayLike, "*batch"]) -> Float[Array, "*batch"]:
     """Logs of Gamma(shape, 1) draws, exact however small the shape (Marsaglia and Tsang, 2000)."""
     shape = jnp.asarray(shape, float)

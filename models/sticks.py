@@ -54,14 +54,17 @@ class _BreakSticks(transforms.ParameterFreeTransform):  # type: ignore[misc]
     codomain = _LogSimplex()
     _TINY = -20.0  # below this, log v and y differ by less than 1e-9
 
+    @jax.jit
     def __call__(self, y: Array) -> Array:
         taken = jnp.log(-jnp.expm1(-jnp.exp(jnp.maximum(y, self._TINY))))
         return _log_weights(jnp.where(y < self._TINY, y, taken), -jnp.exp(y))
 
+    @jax.jit
     def _inverse(self, log_weights: Array) -> Array:
         odds = log_weights[..., :-1] - _log_remaining(log_weights)[..., 1:]
         return jnp.where(odds < self._TINY, odds, jnp.log(jax.nn.softplus(jnp.maximum(odds, self._TINY))))
 
+    @jax.jit
     def log_abs_det_jacobian(self, y: Array, log_weights: Array, intermediates: Any = None) -> Array:
         # d log v / dy = exp(y) (1 - v) / v, and the products of v and of 1 - v follow from the weights.
         left = -jnp.exp(y)
@@ -102,14 +105,13 @@ class StickBreaking(dist.Distribution):  # type: ignore[misc]
 
     def _beta_shapes(self) -> list[Float[Array, "*b T-1"]]:
         concentration, discount = jnp.expand_dims(self.concentration, -1), jnp.expand_dims(self.discount, -1)
-        return jnp.broadcast_arrays(
-            1.0 - discount, concentration + discount * np.arange(1, *self.event_shape)
-        )
+        return jnp.broadcast_arrays(1.0 - discount, concentration + discount * np.arange(1, *self.event_shape))
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Float[Array, "*b T"]:
         return self.sample_posterior(key, jnp.zeros(self.shape(sample_shape)))
 
     @validate_sample  # type: ignore[untyped-decorator]
+    @jax.jit
     def log_prob(self, value: Float[Array, "*b T"]) -> Float[Array, "*b"]:
         first, second = self._beta_shapes()
         remaining = _log_remaining(value)
@@ -117,6 +119,7 @@ class StickBreaking(dist.Distribution):  # type: ignore[misc]
         normaliser = gammaln(first + second) - gammaln(first) - gammaln(second)
         return (first * taken + (second - 1) * left + normaliser).sum(-1)
 
+    @jax.jit
     def sample_posterior(self, key: PRNGKeyArray, counts: Float[Array, "*b T"]) -> Float[Array, "*b T"]:
         """Log weights given the number of rows on each stick."""
         first, second = self._beta_shapes()

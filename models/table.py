@@ -27,7 +27,7 @@ def as_frame(data: Any) -> tuple[pd.DataFrame, bool]:
     named = isinstance(data, pd.DataFrame | dict) or (isinstance(data, pd.Series) and data.name is not None)
     try:
         if np.ma.isMaskedArray(data):
-            data = data.astype(float).filled(np.nan)
+            data = np.ma.filled(data.astype(float), np.nan)
         elif hasattr(data, "columns") and hasattr(data, "to_pandas"):
             data, named = data.to_pandas(), True
         elif not isinstance(data, pd.DataFrame | pd.Series | dict) and np.ndim(data) not in (1, 2):
@@ -78,9 +78,7 @@ class Schema:
             if frame[name].isna().all():
                 raise InputError(f"column {name!r} is empty")
         levels = tuple(
-            tuple(sorted(_as_labels(frame[name]).dropna().unique()))
-            if family.for_column(index).categorical
-            else ()
+            tuple(sorted(_as_labels(frame[name]).dropna().unique())) if family.for_column(index).categorical else ()
             for index, name in enumerate(chosen)
         )
         return cls(tuple(chosen), levels, left_out, tuple(frame.columns), named)
@@ -89,9 +87,7 @@ class Schema:
         """The used columns as numbers, with NaN for a missing cell. Frames are matched by column name."""
         frame, named = as_frame(data)
         if not (named and (self.named or set(self.columns) <= set(frame.columns))):
-            names = (
-                self.columns if frame.shape[1] == len(self.columns) != len(self.original) else self.original
-            )
+            names = self.columns if frame.shape[1] == len(self.columns) != len(self.original) else self.original
             if frame.shape[1] != len(names):
                 raise InputError(
                     f"the data have {frame.shape[1]} columns, but the model has {len(self.columns)}: "
@@ -140,9 +136,7 @@ def _refuse(column: pd.Series, bad: NDArray, expected: str) -> None:
 
 def _is_blank(column: pd.Series) -> NDArray:
     blank = column.isna()
-    return np.asarray(
-        blank if types.is_numeric_dtype(column) else blank | (column.astype(str).str.strip() == "")
-    )
+    return np.asarray(blank if types.is_numeric_dtype(column) else blank | (column.astype(str).str.strip() == ""))
 
 
 def _as_numbers(column: pd.Series) -> Float[NDArray, "N"]:
@@ -156,10 +150,7 @@ def _as_numbers(column: pd.Series) -> Float[NDArray, "N"]:
 def _as_labels(column: pd.Series) -> pd.Series:
     """Cells as text, where 2 and 2.0 are one label: a missing cell turns a column of integers to floats."""
     codes, distinct = pd.factorize(column)
-    texts = [
-        str(int(v)) if isinstance(v, float | np.floating) and v.is_integer() else str(v).strip()
-        for v in distinct
-    ]
+    texts = [str(int(v)) if isinstance(v, float | np.floating) and v.is_integer() else str(v).strip() for v in distinct]
     return pd.Series(np.array([text or None for text in texts] + [None], object)[codes])
 
 
@@ -178,9 +169,7 @@ def _reason_to_skip(column: pd.Series, family: Family, may_identify: bool) -> st
             return "row numbers"
     if family.categorical:
         distinct = column.nunique()
-        return (
-            "a different value in most rows" if may_identify and distinct > max(20, len(column) / 2) else None
-        )
+        return "a different value in most rows" if may_identify and distinct > max(20, len(column) / 2) else None
     if family.continuous and types.infer_dtype(column) == "boolean":
         return "true or false"
     return None if numeric else "dates or times" if column.dtype.kind in "mM" else "text"

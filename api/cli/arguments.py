@@ -28,12 +28,8 @@ def parser() -> argparse.ArgumentParser:
     )
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(
-        within: Any, name: str, summary: str, output: str, json: bool = True
-    ) -> argparse.ArgumentParser:
-        sub: argparse.ArgumentParser = within.add_parser(
-            name, help=summary, description=summary.capitalize() + "."
-        )
+    def command(within: Any, name: str, summary: str, output: str, json: bool = True) -> argparse.ArgumentParser:
+        sub: argparse.ArgumentParser = within.add_parser(name, help=summary, description=summary.capitalize() + ".")
         sub.add_argument("-o", "--output", type=Path, action="append", default=[], metavar="OUT", help=output)
         if json:
             sub.add_argument("--json", action="store_true", help="print the results as JSON")
@@ -43,7 +39,7 @@ def parser() -> argparse.ArgumentParser:
     models = commands.add_parser("fit", help="fit a model to a file").add_subparsers(
         dest="model", required=True, metavar="MODEL"
     )
-    outputs = "a folder for everything, or a file: .nc for the fit, .html for the report, .csv, .tsv, .xlsx or .parquet for the labels; repeatable"
+    outputs = "a folder for everything, or a file: .nc (fit), .html (report), .csv, .tsv, .xlsx or .parquet (labels)"
     mixture = command(models, "mixture", "cluster a table and estimate its density", outputs)
     _table_arguments(mixture)
     _mixture_arguments(mixture)
@@ -70,9 +66,7 @@ def parser() -> argparse.ArgumentParser:
     )
     report.add_argument("fits", type=Path, nargs="+", metavar="FIT", help="one or more saved fits")
 
-    demo = command(
-        commands, "demo", "compare NUTS and SVI on real data", outputs + " (default: stickbreak-demo.html)"
-    )
+    demo = command(commands, "demo", "compare NUTS and SVI on real data", outputs + " (default: stickbreak-demo.html)")
     demo.add_argument("data", nargs="?", choices=("galaxies", "faithful", "penguins"), default="galaxies")
     return top
 
@@ -80,9 +74,7 @@ def parser() -> argparse.ArgumentParser:
 def _table_arguments(sub: argparse.ArgumentParser) -> None:
     sub.add_argument("file", type=Path, metavar="FILE", help="a CSV, TSV, Excel or Parquet file")
     group = sub.add_argument_group("reading (worked out from the file unless given)")
-    group.add_argument(
-        "--delimiter", metavar="CHARACTER", type=lambda text: "\t" if text in ("tab", r"\t") else text
-    )
+    group.add_argument("--delimiter", metavar="CHARACTER", type=lambda text: "\t" if text in ("tab", r"\t") else text)
     group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
     group.add_argument(
         "--header", action=argparse.BooleanOptionalAction, help="whether the first row names the columns"
@@ -100,18 +92,12 @@ def _mixture_arguments(sub: argparse.ArgumentParser) -> None:
         help="the columns to model (default: all that suit the family, but no identifiers)",
     )
     group.add_argument("--exclude", **names, help="columns to leave out")
-    group.add_argument(
-        "--family", choices=FAMILIES, default="gaussian", metavar="NAME", help=", ".join(FAMILIES)
-    )
+    group.add_argument("--family", choices=FAMILIES, default="gaussian", metavar="NAME", help=", ".join(FAMILIES))
     group.add_argument("--categorical", **names, help="further columns to model as labels")
     group.add_argument("--counts", **names, help="further columns to model as Poisson counts")
     prior = group.add_mutually_exclusive_group()
-    prior.add_argument(
-        "--concentration", type=float, metavar="X", help="fix the concentration (default: learned)"
-    )
-    prior.add_argument(
-        "--expected-clusters", type=float, metavar="X", help="the prior mean of the number of clusters"
-    )
+    prior.add_argument("--concentration", type=float, metavar="X", help="fix the concentration (default: learned)")
+    prior.add_argument("--expected-clusters", type=float, metavar="X", help="the prior mean of the number of clusters")
     group.add_argument("--discount", type=float, default=0.0, metavar="X", help="the Pitman-Yor discount")
     group.add_argument(
         "--truncation",

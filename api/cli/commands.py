@@ -43,9 +43,7 @@ _METHOD_OPTIONS = ("chains", "draws", "warmup", "steps", "batch_size", "guide")
 
 def run(options: Namespace) -> None:
     _keep_compiled_code()
-    {"fit": _fit, "predict": _predict, "compare": _compare, "report": _report, "demo": _demo}[
-        options.command
-    ](options)
+    {"fit": _fit, "predict": _predict, "compare": _compare, "report": _report, "demo": _demo}[options.command](options)
 
 
 def _keep_compiled_code() -> None:
@@ -58,9 +56,7 @@ def _keep_compiled_code() -> None:
 
 
 def _read(options: Namespace) -> pd.DataFrame:
-    settings = {
-        name: getattr(options, name) for name in ("delimiter", "decimal", "header", "sheet", "encoding")
-    }
+    settings = {name: getattr(options, name) for name in ("delimiter", "decimal", "header", "sheet", "encoding")}
     return as_frame(read_table(options.file, **settings))[0]
 
 
@@ -109,9 +105,7 @@ def _mixture(options: Namespace, table: pd.DataFrame) -> models.DPMixture:
     columns = [name for name in names(options.columns) if name not in claimed] if options.columns else None
     if columns is None and claimed:
         columns = [
-            name
-            for name, reason in Schema.reasons_to_skip(table, family).items()
-            if not reason and name not in claimed
+            name for name, reason in Schema.reasons_to_skip(table, family).items() if not reason and name not in claimed
         ]
     if any(extra):
         family = models.Product(
@@ -131,10 +125,7 @@ def _methods(options: Namespace, names: list[str]) -> list[Method]:
         raise InputError(
             f"--{unused[0].replace('_', '-')} does not apply to {' or '.join(names)}; choose one with --method"
         )
-    return [
-        kind(**{name: value for name, value in given.items() if name in known})
-        for kind, known in kinds.items()
-    ]
+    return [kind(**{name: value for name, value in given.items() if name in known}) for kind, known in kinds.items()]
 
 
 def _predict(options: Namespace) -> None:

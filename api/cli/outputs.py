@@ -69,7 +69,5 @@ def write_outputs(
             elif file.suffix.lower() == ".html":
                 (comparison or leading).report(file)
             else:
-                write_table(
-                    with_results(table, {"cluster": leading.labels, "uncertainty": leading.uncertainty}), file
-                )
+                write_table(with_results(table, {"cluster": leading.labels, "uncertainty": leading.uncertainty}), file)
             note(file)

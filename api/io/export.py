@@ -16,9 +16,7 @@ _FORMULA = r"^(?![-+]?[\d.,]+(?:[eE][-+]?\d+)?$)(?=\s*[=+\-@]|[\t\r])"
 def write_table(table: pd.DataFrame, path: Path) -> None:
     kind = path.suffix.lower()
     if kind not in TABLE_ENDINGS:
-        raise InputError(
-            f"cannot write a table to {path}: end the name with one of {', '.join(TABLE_ENDINGS)}"
-        )
+        raise InputError(f"cannot write a table to {path}: end the name with one of {', '.join(TABLE_ENDINGS)}")
     with replacing(path) as scratch:
         if kind == ".parquet":
             table.to_parquet(scratch, index=False)

@@ -29,10 +29,12 @@ _SLASH = "\N{DIVISION SLASH}"  # netCDF forbids "/" in a name, and NumPyro's sco
 
 def save(fit: Fit, path: FilePath) -> Path:
     run, posterior = fit.run, fit.run.posterior
-    own_guide = isinstance(run.method, SVI) and callable(run.method.guide)
+    method = (
+        replace(run.method, guide=None) if isinstance(run.method, SVI) and callable(run.method.guide) else run.method
+    )
     header: dict[str, Any] = {
-        "method": specs.encode(replace(run.method, guide=None) if own_guide else run.method),  # type: ignore[call-arg]
-        "own_guide": own_guide,
+        "method": specs.encode(method),
+        "own_guide": method is not run.method,
         "seed": run.seed,
         "seconds": run.seconds,
         "model_name": run.model_name,
@@ -72,18 +74,14 @@ def _model_specs(fit: MixtureFit) -> dict[str, Any]:
     """The model, and its program with what it took from the data, unless either is the user's own."""
     try:
         return (
-            {"model": specs.encode(fit.model), "program": specs.encode(fit.prepared.program)}
-            if fit.has_model
-            else {}
+            {"model": specs.encode(fit.model), "program": specs.encode(fit.prepared.program)} if fit.has_model else {}
         )
     except specs.UserCodeError:
         return {}
 
 
 def _dataset(arrays: Arrays) -> xr.Dataset:
-    return xr.Dataset(
-        {name: ([f"{name}_{axis}" for axis in range(np.ndim(v))], v) for name, v in arrays.items()}
-    )
+    return xr.Dataset({name: ([f"{name}_{axis}" for axis in range(np.ndim(v))], v) for name, v in arrays.items()})
 
 
 def load(path: FilePath, model: Any = None, data: Any = None, invariants: Invariants = None) -> Any:
@@ -104,9 +102,7 @@ def load(path: FilePath, model: Any = None, data: Any = None, invariants: Invari
                 )
             header = json.loads(tree.attrs["stickbreak"])
             groups = {
-                group: {
-                    str(name).replace(_SLASH, "/"): value.to_numpy() for name, value in node.data_vars.items()
-                }
+                group: {str(name).replace(_SLASH, "/"): value.to_numpy() for name, value in node.data_vars.items()}
                 for group, node in tree.children.items()
             }
         fit = _rebuild(header, groups)
@@ -124,15 +120,11 @@ def _rebuild(header: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
     resume = [leaf for _, leaf in sorted(groups["resume"].items())]
     drawn = groups["posterior"], groups.get("sample_stats", {}), groups["states"]
     posterior = Posterior(method.name, *drawn, header["stride"], header["info"], resume)
-    run = Run(
-        posterior, method, *(header[key] for key in ("seed", "seconds", "model_name", "data_fingerprint"))
-    )
+    run = Run(posterior, method, *(header[key] for key in ("seed", "seconds", "model_name", "data_fingerprint")))
     if "mixture" not in header:
         return FunctionFit(run, groups.get("observed_data", {}), None)
     saved, values = header["mixture"], groups["observed_data"]["obs"]
-    schema = Schema(
-        **{name: specs.decode(v) if isinstance(v, list) else v for name, v in saved["schema"].items()}
-    )
+    schema = Schema(**{name: specs.decode(v) if isinstance(v, list) else v for name, v in saved["schema"].items()})
     prepared = PreparedMixture(specs.decode(saved["program"]), schema, values) if "program" in saved else None
     fit = MixtureFit(run, schema, values, specs.decode(saved.get("model")), prepared)
     fit.clustering, fit.cluster_table = Clustering(**groups["clustering"]), pd.DataFrame(saved["clusters"])
@@ -140,9 +132,7 @@ def _rebuild(header: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
 
 
 def _lost_guide(*_: Any) -> None:
-    raise InputError(
-        "a saved fit does not hold your own guide, so it cannot draw more; fit again with more `draws`"
-    )
+    raise InputError("a saved fit does not hold your own guide, so it cannot draw more; fit again with more `draws`")
 
 
 def _with_model(fit: Fit, model: Any, data: Any, invariants: Invariants) -> Fit:

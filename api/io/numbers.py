@@ -28,9 +28,7 @@ def is_number(cells: pd.Series) -> pd.Series:
 def parse_columns(cells: pd.DataFrame, decimal: str | None) -> pd.DataFrame:
     """Blank the missing cells, and convert each column of numbers. Other columns stay text."""
     columns = {name: column.mask(is_missing(column)) for name, column in cells.items()}
-    numeric = [
-        name for name, column in columns.items() if is_number(column.dropna().head(_SAMPLE)).mean() >= 0.5
-    ]
+    numeric = [name for name, column in columns.items() if is_number(column.dropna().head(_SAMPLE)).mean() >= 0.5]
     proofs = {name: _proven_marks(columns[name]) for name in numeric}
     in_file = set().union(*proofs.values())
     for name in numeric:

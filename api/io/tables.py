@@ -87,9 +87,7 @@ def _unambiguous(number: float) -> str:
 
 
 def _text_cells(file: Path, delimiter: str | None, encoding: str) -> pd.DataFrame:
-    with io.TextIOWrapper(
-        pa.input_stream(str(file)), encoding
-    ) as stream:  # decompresses by the file's ending
+    with io.TextIOWrapper(pa.input_stream(str(file)), encoding) as stream:  # decompresses by the file's ending
         text = stream.read()
     if "\0" in text:
         raise UnicodeError
@@ -103,11 +101,8 @@ def _text_cells(file: Path, delimiter: str | None, encoding: str) -> pd.DataFram
             top[skipped] = delimiter + top[skipped]  # R leaves the name of its row names out of the header
             text = "".join(top[: skipped + 1]) + text[len("".join(top[: skipped + 1])) - 1 :]
             break
-        if (
-            len(record) > 1
-            and is_number(pd.Series(record, dtype=_TEXT)).all()
-            or len(record) > width > 1
-            and not skipped
+        if (len(record) > 1 and is_number(pd.Series(record, dtype=_TEXT)).all()) or (
+            len(record) > width > 1 and not skipped
         ):
             break  # a ragged row of the table rather than a title, so the reader below reports it
         skipped = records.line_num
@@ -146,11 +141,7 @@ def _layout(lines: list[str]) -> tuple[str, int]:
     """The delimiter that splits the most lines evenly. A comma loses ties, since it may be a decimal mark."""
     layouts = {delimiter: _usual_width(lines, delimiter) for delimiter in _DELIMITERS}
     split = [delimiter for delimiter, (width, share) in layouts.items() if width > 1 and share >= 0.5]
-    best = (
-        split[0]
-        if split and layouts[split[0]][1] >= 0.8
-        else max(split, key=lambda d: layouts[d][1], default="\t")
-    )
+    best = split[0] if split and layouts[split[0]][1] >= 0.8 else max(split, key=lambda d: layouts[d][1], default="\t")
     filled = pd.Series([line.strip() for line in lines if line.strip()], dtype=_TEXT)
     if best == "," and layouts[best][0] == 2:
         numbers = is_number(filled) & ~filled.str.contains(".", regex=False)
@@ -221,7 +212,8 @@ def _find_header(top: pd.DataFrame, header: bool | None) -> tuple[int | None, in
         and filled[headings[-2]].sum() >= filled[headings[-1]].sum()
     ):
         raise InputError(
-            f"the rows {', '.join(top.iloc[headings[-2]])[:40]!r} and {', '.join(top.iloc[headings[-1]])[:40]!r} both look like headers; keep one"
+            f"the rows {', '.join(top.iloc[headings[-2]])[:40]!r} and {', '.join(top.iloc[headings[-1]])[:40]!r} "
+            "both look like headers; keep one"
         )
     if headings or words[start].any():
         named_at = headings[-1] if headings else start
@@ -229,7 +221,8 @@ def _find_header(top: pd.DataFrame, header: bool | None) -> tuple[int | None, in
     steps = [_counts_up(top.iloc[row, numeric]) for row in range(start, min(start + 4, len(top)))]
     if steps[0] and not any(steps[1:]) and len(steps) > 1:
         raise InputError(
-            f"the first row ({', '.join(top.iloc[start])[:40]}) could be a header or data; say which with --header or --no-header"
+            f"the first row ({', '.join(top.iloc[start])[:40]}) could be a header or data; "
+            "say which with --header or --no-header"
         )
     return None, start
 
@@ -239,6 +232,4 @@ def _counts_up(cells: pd.Series) -> bool:
     whole = [int(cell) for cell in cells if cell.isdecimal()]
     if len(whole) < max(2, len(cells) - 1):
         return False
-    return (whole[0] in (0, 1) or 1900 <= whole[0] <= 2100) and whole == list(
-        range(whole[0], whole[0] + len(whole))
-    )
+    return (whole[0] in (0, 1) or 1900 <= whole[0] <= 2100) and whole == list(range(whole[0], whole[0] + len(whole)))

@@ -31,9 +31,7 @@ def densities(figure: Figure, fits: Mapping[str, MixtureFit]) -> Figure:
         for number, (label, fit) in enumerate(fits.items()):
             band = fit.density(index, draws=draws)
             grid = band.index.codes if levels else band.index.to_numpy()
-            panel.fill_between(
-                grid, band["lower"], band["upper"], color=colour(number), alpha=0.22, linewidth=0
-            )
+            panel.fill_between(grid, band["lower"], band["upper"], color=colour(number), alpha=0.22, linewidth=0)
             marker = None if continuous or len(grid) > 30 else "o"
             panel.plot(grid, band["density"], color=colour(number), label=label, marker=marker, linewidth=1.6)
         edges = _edges(values, grid[0], grid[-1])
@@ -72,9 +70,7 @@ def partition(figure: Figure, fit: MixtureFit) -> Figure:
     scatter.scatter(*points.T, s=size, c=faces, edgecolors=edges, linewidths=0.7, rasterized=len(rows) > 500)
     scatter.set(xlabel=literal(names[0]), ylabel=literal(names[1]))
     shown = range(min(labels.max() + 1, len(COLOURS)))
-    keys = [
-        Line2D([], [], marker="o", linestyle="", color=colour(label), label=str(label)) for label in shown
-    ]
+    keys = [Line2D([], [], marker="o", linestyle="", color=colour(label), label=str(label)) for label in shown]
     figure.legend(
         handles=keys,
         loc="outside upper left",
@@ -85,9 +81,7 @@ def partition(figure: Figure, fit: MixtureFit) -> Figure:
     )
 
     rows = _sample(fit, _MATRIX_ROWS)
-    rows = rows[
-        np.lexsort((fit.values[rows, 0] if len(fit.columns) == 1 else uncertainty[rows], labels[rows]))
-    ]
+    rows = rows[np.lexsort((fit.values[rows, 0] if len(fit.columns) == 1 else uncertainty[rows], labels[rows]))]
     image = matrix.imshow(fit.coclustering(rows), cmap="Blues", vmin=0, vmax=1, interpolation="none")
     matrix.set(xlabel="rows, ordered by cluster", xticks=[], yticks=[])
     matrix.spines[:].set_visible(True)

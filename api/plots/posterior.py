@@ -26,9 +26,7 @@ def _leading(fit: Fit) -> list[str]:
 
 def marginals(figure: Figure, fits: Mapping[str, Fit]) -> Figure:
     drawn = {label: scalars(fit.run.posterior.invariants) for label, fit in fits.items()}
-    names = [
-        name for name in _leading(next(iter(fits.values()))) if all(name in one for one in drawn.values())
-    ]
+    names = [name for name in _leading(next(iter(fits.values()))) if all(name in one for one in drawn.values())]
     axes = panels(figure, min(len(names), _MOST_PANELS), 3, 2.3)
     for panel, name in zip(axes, names, strict=False):
         pooled = np.concatenate([one[name].ravel() for one in drawn.values()])
@@ -70,9 +68,7 @@ def agreement(figure: Figure, table: pd.DataFrame, reference: str) -> Figure:
         style = {"fmt": "o", "markersize": 4.5, "color": colour(index + 1), "label": label}
         shift.errorbar(rows["shift"], height, xerr=ERRORS * rows["shift_error"], **style)
         reach = np.exp(ERRORS * rows["log_ratio_error"].to_numpy())
-        ratio.errorbar(
-            rows["sd_ratio"], height, xerr=rows["sd_ratio"].to_numpy() * [1 - 1 / reach, reach - 1], **style
-        )
+        ratio.errorbar(rows["sd_ratio"], height, xerr=rows["sd_ratio"].to_numpy() * [1 - 1 / reach, reach - 1], **style)
     for panel, limits, centre in (
         (shift, (-SHIFT_TOLERANCE, SHIFT_TOLERANCE), 0),
         (ratio, (1 / RATIO_TOLERANCE, RATIO_TOLERANCE), 1),
@@ -86,5 +82,5 @@ def agreement(figure: Figure, table: pd.DataFrame, reference: str) -> Figure:
     ratio.set_xlim(min(ratio.get_xlim()[0], 0.45), max(ratio.get_xlim()[1], 2.2))
     ratio.xaxis.set_major_formatter("{x:g}")
     ratio.xaxis.set_minor_formatter(NullFormatter())
-    ratio.legend(frameon=False, loc="upper right")
+    figure.legend(*ratio.get_legend_handles_labels(), loc="outside upper right", ncols=4, frameon=False)
     return figure

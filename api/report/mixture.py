@@ -25,9 +25,7 @@ def findings(fits: Mapping[str, Fit]) -> list[Section]:
     usable = {label: fit for label, fit in fits.items() if isinstance(fit, MixtureFit) and fit.has_model}
     density: list[Block] = []
     if usable and all(map(_has_margins, usable.values())):
-        caption = (
-            "The posterior predictive density of each column, with its pointwise 90% band, over the data."
-        )
+        caption = "The posterior predictive density of each column, with its pointwise 90% band, over the data."
         density.append(picture(plots.densities(Figure(), usable), caption))
     clusters: list[Block] = [wording.cluster_count(first)]
     if first.has_model:
@@ -55,10 +53,10 @@ def checks(fit: Fit) -> list[Section]:
     checked = fit.predictive_checks()
     extremity = np.minimum(checked["p_value"], 1 - checked["p_value"])
     checked["status"] = np.where(extremity < _MISFIT, "misfit", "ok")
-    shown = checked.iloc[np.argsort(extremity.to_numpy(), kind="stable")[:10]]
+    shown = checked.iloc[np.argsort(np.asarray(extremity), kind="stable")[:10]]
     predictive: list[Block] = [
-        f"Of {len(checked)} statistics of the data, {(extremity < _MISFIT).sum()} fall in the outer {_MISFIT:.0%} tails of "
-        "data simulated from the fit. These are the least typical, with their simulated 90% range.",
+        f"Of {len(checked)} statistics of the data, {(extremity < _MISFIT).sum()} fall in the outer {_MISFIT:.0%} "
+        "tails of data simulated from the fit. These are the least typical, with their simulated 90% range.",
         table(shown.rename(columns={"lower": "5%", "upper": "95%", "p_value": "share of simulations above"})),
     ]
     sensitivity: list[Block] = ["SVI must be run again for each prior: call fit.prior_sensitivity()."]

@@ -31,9 +31,7 @@ def write_fit_report(fit: Fit, path: FilePath) -> Path:
     ]
     sections = [*mixture.findings(fits), ("Posterior", summary), *mixture.checks(fit), _diagnostics(fits)]
     title = f"Posterior by {fit.title}"
-    return write_page(
-        path, title=title, facts=_facts(fits), headline=headline, good=not problems, sections=sections
-    )
+    return write_page(path, title=title, facts=_facts(fits), headline=headline, good=not problems, sections=sections)
 
 
 def write_comparison_report(comparison: Comparison, path: FilePath) -> Path:
@@ -47,8 +45,8 @@ def write_comparison_report(comparison: Comparison, path: FilePath) -> Path:
             plots.agreement(Figure(), comparison.table, reference),
             "Green bands are the tolerances. Bars are two Monte Carlo standard errors.",
         ),
-        f"A quantity agrees when its mean is within {judging.SHIFT_TOLERANCE} reference standard deviations, its standard "
-        f"deviation within a factor of {judging.RATIO_TOLERANCE} and its Wasserstein distance below "
+        f"A quantity agrees when its mean is within {judging.SHIFT_TOLERANCE} reference standard deviations, its "
+        f"standard deviation within a factor of {judging.RATIO_TOLERANCE} and its Wasserstein distance below "
         f"{judging.DISTANCE_TOLERANCE}, all beyond Monte Carlo doubt, and both fits pass their diagnostics.",
         table(shown.round({"shift": 2, "sd_ratio": 2, "wasserstein": 2}).rename(columns=_plain)),
         picture(plots.marginals(Figure(), fits), "The posteriors of the leading quantities, overlaid."),
@@ -78,9 +76,7 @@ def _plain(name: str) -> str:
 
 def _facts(fits: Mapping[str, Fit]) -> list[str]:
     first = next(iter(fits.values()))
-    data = (
-        [f"{len(first.values):,} rows. {first.describe_columns()}"] if isinstance(first, MixtureFit) else []
-    )
+    data = [f"{len(first.values):,} rows. {first.describe_columns()}"] if isinstance(first, MixtureFit) else []
     models = dict.fromkeys(fit.run.model_name for fit in fits.values())
     return [*data, *(f"Model: {name}" for name in models)]
 

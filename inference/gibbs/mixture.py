@@ -30,9 +30,7 @@ class State(NamedTuple):
     counts: Float[Any, "T"]
 
 
-def draw_labels(
-    key: PRNGKeyArray, family: Family, coefficients: Any, log_weights: Array, block: Rows
-) -> Array:
+def draw_labels(key: PRNGKeyArray, family: Family, coefficients: Any, log_weights: Array, block: Rows) -> Array:
     scores = family.score(coefficients, block) + log_weights[:, None]
     return categorical(key, jnp.exp(scores - scores.max(0)))
 
@@ -43,9 +41,7 @@ def memberships(labels: Int[Array, "B"], size: int, block: Rows) -> Float[Array,
 
 def hyper_log_density(family: Family, hyper: Float[Array, "M H"], coefficients: Any, used: Array) -> Array:
     means, scales = family.hyperprior()
-    return jnp.asarray(
-        family.hyper_log_likelihood(hyper, coefficients, used) - ((hyper - means) / scales) ** 2 / 2
-    )
+    return jnp.asarray(family.hyper_log_likelihood(hyper, coefficients, used) - ((hyper - means) / scales) ** 2 / 2)
 
 
 def sample_prior(key: PRNGKeyArray, program: MixtureProgram, hyper: Float[Array, "H"]) -> Sites:
@@ -53,9 +49,7 @@ def sample_prior(key: PRNGKeyArray, program: MixtureProgram, hyper: Float[Array,
     return sites
 
 
-def sweeps(
-    program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], state: State, count: int
-) -> State:
+def sweeps(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], state: State, count: int) -> State:
     """Take `count` sweeps. A chain starts with its labels held at `pinned`, which is -1 once they are free."""
     after: State = jax.lax.fori_loop(0, count, lambda _, state: _sweep(program, rows, pinned, state), state)
     return after
@@ -70,9 +64,7 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
     def assign(totals: Any, inputs: tuple[PRNGKeyArray, Rows, Array]) -> tuple[Any, Any]:
         key, block, given = inputs
         label_key, impute_key = jax.random.split(key)
-        labels = jnp.where(
-            free, draw_labels(label_key, family, coefficients, state.log_weights, block), given
-        )
+        labels = jnp.where(free, draw_labels(label_key, family, coefficients, state.log_weights, block), given)
         members = memberships(labels, size, block)
         if not isinstance(family, ConjugateFamily):
             return totals._replace(counts=totals.counts + members.sum(1)), (labels, None)
@@ -89,9 +81,7 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
     hyper, concentration, used = state.hyper, state.concentration, 1.0 * (clusters.counts > 0)
     if len(hyper):
         stale = ~free & (state.counts.sum() == 0)  # a new chain has no parameters yet
-        moved = lattice_step(
-            next(keys), hyper, lambda grid: hyper_log_density(family, grid, coefficients, used)
-        )
+        moved = lattice_step(next(keys), hyper, lambda grid: hyper_log_density(family, grid, coefficients, used))
         hyper = jnp.where(stale, hyper, moved)
     if program.learns_concentration:
 
@@ -118,9 +108,7 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
             ),
             lambda: (proposal, log_ratio),
         )
-    accepted, order = reorder(
-        next(keys), concentration, discount, clusters.counts, proposal.counts, log_ratio
-    )
+    accepted, order = reorder(next(keys), concentration, discount, clusters.counts, proposal.counts, log_ratio)
     accepted &= free
     clusters = jax.tree.map(lambda new, old: jnp.where(accepted, new[order], old), proposal, clusters)
 
@@ -129,9 +117,7 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
         params = family.sample_posterior(params_key, hyper, clusters.statistics)
     else:
         params = jax.tree.map(
-            lambda old, fresh: (
-                jnp.where(clusters.counts > 0, jnp.where(accepted, old[order], old).T, fresh.T).T
-            ),
+            lambda old, fresh: jnp.where(clusters.counts > 0, jnp.where(accepted, old[order], old).T, fresh.T).T,
             state.params,
             sample_prior(params_key, program, hyper),
         )

@@ -63,9 +63,7 @@ def propose(
             return jax.tree.map(jnp.add, totals, terms), None
 
         inputs = (rows, labels, position, uniforms)
-        totals: tuple[Clusters, Array] = jax.lax.scan(add_block, jax.tree.map(jnp.zeros_like, carry), inputs)[
-            0
-        ]
+        totals: tuple[Clusters, Array] = jax.lax.scan(add_block, jax.tree.map(jnp.zeros_like, carry), inputs)[0]
         return totals
 
     uniforms = jax.random.uniform(allot_key, labels.shape)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 import numpyro.distributions as dist
@@ -32,9 +33,7 @@ def replicate(
     if len(values) > most_rows:
         values = values[np.sort(rng.choice(len(values), most_rows, replace=False))]
     predictor = Predictor.of(prepared, posterior, REPLICATES)
-    copies = predictor.simulate(
-        np.broadcast_to(prepared.filled(values), (len(predictor), *values.shape)), rng
-    )
+    copies = predictor.simulate(np.broadcast_to(prepared.filled(values), (len(predictor), *values.shape)), rng)
     return values, np.where(np.isnan(values), np.nan, copies)
 
 
@@ -50,9 +49,7 @@ def predictive_checks(prepared: PreparedMixture, posterior: Posterior) -> pd.Dat
     return pd.DataFrame(rows, columns=["column", "statistic", "observed", "lower", "upper", "p_value"])
 
 
-def _statistics(
-    prepared: PreparedMixture, tables: Float[NDArray, "S N D"]
-) -> Iterator[tuple[str, str, NDArray]]:
+def _statistics(prepared: PreparedMixture, tables: Float[NDArray, "S N D"]) -> Iterator[tuple[str, str, NDArray]]:
     numeric = []
     for name, levels, cells in zip(
         prepared.schema.columns, prepared.schema.levels, tables.transpose(2, 0, 1), strict=True
@@ -65,17 +62,13 @@ def _statistics(
             numeric.append((name, cells))
             yield name, "mean", seen.mean(1)
             yield name, "sd", seen.std(1)
-            yield from (
-                (name, f"{share:.0%} quantile", np.quantile(seen, share, axis=1)) for share in (0.05, 0.95)
-            )
-    for (name, cells), (other, others) in zip(numeric[:_CHECKED_PAIRS], numeric[1:], strict=False):
+            yield from ((name, f"{share:.0%} quantile", np.quantile(seen, share, axis=1)) for share in (0.05, 0.95))
+    for (name, cells), (other, others) in pairwise(numeric[: _CHECKED_PAIRS + 1]):
         pair = np.stack([cells, others], 1)[..., ~np.isnan(cells[0] + others[0])]
         yield name, f"correlation with {other}", np.array([np.corrcoef(table)[0, 1] for table in pair])
 
 
-def _sensitivity_row(
-    prior: str, clusters: dict[str, NDArray], weights: NDArray | None = None
-) -> dict[str, object]:
+def _sensitivity_row(prior: str, clusters: dict[str, NDArray], weights: NDArray | None = None) -> dict[str, object]:
     share = 1.0 if weights is None else 1 / (weights @ weights) / len(weights)
     means = {
         name: float(np.average(clusters[name].ravel(), weights=weights))
@@ -87,9 +80,7 @@ def _sensitivity_row(
 def reweighted_sensitivity(prepared: PreparedMixture, posterior: Posterior) -> pd.DataFrame:
     """The mean numbers of clusters under nearby priors, by importance weights on a sampler's draws."""
     states, positions = posterior.spaced_states(4000)
-    clusters = {
-        name: value.reshape(-1, *value.shape[2:])[positions] for name, value in posterior.quantities.items()
-    }
+    clusters = {name: value.reshape(-1, *value.shape[2:])[positions] for name, value in posterior.quantities.items()}
     rows = [_sensitivity_row("as fitted", clusters)]
     for word, factor in _CHANGES:
         change = _log_partition_prior(prepared, clusters["num_clusters"], factor)

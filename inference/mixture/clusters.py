@@ -31,9 +31,7 @@ class Clustering(NamedTuple):
 def find_clusters(prepared: PreparedMixture, posterior: Posterior) -> Clustering:
     """Small data are partitioned whole. Large data are partitioned on anchor rows, and the rest follow."""
     rng = np.random.default_rng(0)
-    draws = min(
-        _DRAWS, default_draws(len(prepared.informative)), _OVERLAP_CELLS // posterior.info["truncation"] ** 2
-    )
+    draws = min(_DRAWS, default_draws(len(prepared.informative)), _OVERLAP_CELLS // posterior.info["truncation"] ** 2)
     predictor, anchors = Predictor.of(prepared, posterior, draws), prepared.informative
     if len(anchors) > ANCHOR_ROWS:
         one = Predictor.of(prepared, posterior, 1).labels(prepared.values, rng)[0, anchors]
@@ -79,9 +77,7 @@ def summarise(predictor: Predictor, clustering: Clustering, prob: float = 0.9) -
     """In each draw, a cluster's parameter is the average over the components that hold its rows."""
     shares = clustering.overlap / clustering.overlap.sum(1, keepdims=True)
     described = {
-        name: value.reshape(*value.shape[:2], -1)
-        for name, value in predictor.describe().items()
-        if value.ndim <= 3
+        name: value.reshape(*value.shape[:2], -1) for name, value in predictor.describe().items() if value.ndim <= 3
     }
 
     def pooled(value: Float[NDArray, "S T W"]) -> Float[NDArray, "S C W"]:
@@ -94,9 +90,7 @@ def summarise(predictor: Predictor, clustering: Clustering, prob: float = 0.9) -
         if name.endswith("sd") and mean is not None:  # the spread between its components counts too
             between = (mean[:, :, None] - pooled(mean)[:, None]) ** 2
             draws = np.sqrt(pooled(value**2) + np.einsum("stc,stcw->scw", shares, between))
-        entries.append(
-            (name.rpartition(".")[2], parameter_labels(predictor.prepared, name, value.shape[2]), draws)
-        )
+        entries.append((name.rpartition(".")[2], parameter_labels(predictor.prepared, name, value.shape[2]), draws))
     frames = []
     for name, columns, draws in entries:
         index = pd.MultiIndex.from_product(

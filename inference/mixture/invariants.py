@@ -53,9 +53,7 @@ class Monitor(NamedTuple):
 
 def record(program: MixtureProgram, monitor: Monitor, state: State) -> Draw:
     family, block = program.family.for_prediction(), monitor.block
-    log_density = kernel.responsibilities(
-        family, family.coefficients(state.params), state.log_weights, block
-    )[0]
+    log_density = kernel.responsibilities(family, family.coefficients(state.params), state.log_weights, block)[0]
     log_density += family.log_base(block) + monitor.log_jacobian
     quantities = {
         "num_clusters": jnp.count_nonzero(state.counts),

@@ -53,18 +53,14 @@ class Predictor:
         size = _SMALL_BLOCK if len(values) <= 2048 else block_size(2**20, values.shape[1])
         rows = self.prepared.pack(values, size)
         with float64():
-            shared = jax.device_put(
-                (*arguments, _coefficients(self._family, self.states), self.states["log_weights"])
-            )
+            shared = jax.device_put((*arguments, _coefficients(self._family, self.states), self.states["log_weights"]))
 
         def run(index: int) -> NDArray:
             return np.asarray(work(*shared, rows[index], index))[..., : len(values) - index * size]
 
         for start in range(0, len(rows.weight), _BLOCKS_AT_ONCE):
             with float64():
-                done = in_parallel(
-                    run, range(start, min(start + _BLOCKS_AT_ONCE, len(rows.weight))), Progress()
-                )
+                done = in_parallel(run, range(start, min(start + _BLOCKS_AT_ONCE, len(rows.weight))), Progress())
             yield from done
 
     def log_densities(self, values: Float[NDArray, "N D"]) -> Float[NDArray, "S N"]:
@@ -80,9 +76,7 @@ class Predictor:
         """Each row's component, drawn under each draw."""
         return np.hstack(list(self._by_block(values, _labels, self._family, new_seed(rng, len(self)))))
 
-    def memberships(
-        self, values: Float[NDArray, "N D"], mapping: Float[NDArray, "S T C"]
-    ) -> Iterator[NDArray]:
+    def memberships(self, values: Float[NDArray, "N D"], mapping: Float[NDArray, "S T C"]) -> Iterator[NDArray]:
         """Block by block, the (C, rows) probabilities of clusters to which `mapping` relates the components."""
         return self._by_block(values, _memberships, self._family, mapping)
 
@@ -90,9 +84,7 @@ class Predictor:
         with float64():
             block = self.prepared.pack(values, len(values))[0]
             shared = np.array(
-                _coclustering(
-                    self._family, _coefficients(self._family, self.states), self.states["log_weights"], block
-                )
+                _coclustering(self._family, _coefficients(self._family, self.states), self.states["log_weights"], block)
             )
         np.fill_diagonal(shared, 1)
         return shared
@@ -126,15 +118,13 @@ def _describe(family: Family, states: Arrays) -> Any:
 @jax.jit
 def _log_densities(family: Family, coefficients: Any, log_weights: Array, block: Rows, _: int) -> Array:
     totals = jax.lax.map(
-        lambda draw: kernel.responsibilities(family, *draw, block)[0], (coefficients, log_weights)
+        lambda draw: kernel.responsibilities(family, draw[0], draw[1], block)[0], (coefficients, log_weights)
     )
     return jnp.asarray(totals + family.log_base(block))
 
 
 @jax.jit
-def _labels(
-    family: Family, seeds: Array, coefficients: Any, log_weights: Array, block: Rows, number: int
-) -> Array:
+def _labels(family: Family, seeds: Array, coefficients: Any, log_weights: Array, block: Rows, number: int) -> Array:
     def one(draw: Any) -> Array:
         return draw_labels(jax.random.fold_in(as_key(draw[0]), number), family, draw[1], draw[2], block)
 
@@ -142,9 +132,7 @@ def _labels(
 
 
 @jax.jit
-def _memberships(
-    family: Family, mapping: Array, coefficients: Any, log_weights: Array, block: Rows, _: int
-) -> Array:
+def _memberships(family: Family, mapping: Array, coefficients: Any, log_weights: Array, block: Rows, _: int) -> Array:
     def add(total: Array, draw: Any) -> tuple[Array, None]:
         return total + draw[0].T @ kernel.responsibilities(family, draw[1], draw[2], block)[1], None
 
@@ -158,9 +146,7 @@ def _coclustering(family: Family, coefficients: Any, log_weights: Array, block: 
         shares = kernel.responsibilities(family, draw[0], draw[1], block)[1]
         return total + shares.T @ shares, None
 
-    return jax.lax.scan(add, jnp.zeros(2 * block.weight.shape), (coefficients, log_weights))[0] / len(
-        log_weights
-    )
+    return jax.lax.scan(add, jnp.zeros(2 * block.weight.shape), (coefficients, log_weights))[0] / len(log_weights)
 
 
 @jax.jit

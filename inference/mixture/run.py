@@ -45,18 +45,14 @@ def check_method(prepared: PreparedMixture, method: Method) -> None:
         )
 
 
-def fit(
-    model: DPMixture, prepared: PreparedMixture, method: Method, seed: int, progress: Progress
-) -> Posterior:
+def fit(model: DPMixture, prepared: PreparedMixture, method: Method, seed: int, progress: Progress) -> Posterior:
     check_method(prepared, method)
     rng = np.random.default_rng(seed)
     with float64():
         if isinstance(method, SVI):
             posterior = _fit_guide(model, prepared, model.truncation, method, rng, progress)
         else:
-            posterior = chains.sample(
-                *start_chains(prepared, model.truncation, method, rng, progress), progress
-            )
+            posterior = chains.sample(*start_chains(prepared, model.truncation, method, rng, progress), progress)
     rows, probes = invariants.monitored_rows(prepared)
     return replace(posterior, info=posterior.info | {"probe_rows": rows[probes].tolist()})
 
@@ -95,15 +91,9 @@ def _fit_guide(
             variational.restarts(prepared, sticks, method, rng, progress), method.draws, rng, progress
         )
     count, named = method.restarts or 2, autoguide.is_named(method.guide)
-    states = (
-        [state for state, _ in start_chains(prepared, sticks, Gibbs(count), rng, progress)[1]]
-        if named
-        else []
-    )
+    states = [state for state, _ in start_chains(prepared, sticks, Gibbs(count), rng, progress)[1]] if named else []
     sticks = len(states[0].counts) if named else sticks or DEFAULT_TRUNCATION
-    runs = _optimiser(model, prepared, sticks, method, states).restarts(
-        count, {"truncation": sticks}, rng, progress
-    )
+    runs = _optimiser(model, prepared, sticks, method, states).restarts(count, {"truncation": sticks}, rng, progress)
     posterior = restarts.best_of(runs, method.draws, rng, progress)
     larger = truncation.at_least(sticks + 1, len(prepared.informative))
     binds = posterior.stats["last_stick_occupied"].mean() > MAX_LAST_STICK
@@ -136,7 +126,5 @@ def _optimiser(
         return (replace(batch, weight=batch.weight * count),)
 
     unconstrain = jax.jit(lambda state: unconstrain_fn(program.prior, (), {}, latent_sites(program, state)))
-    problem = autoguide.Problem(
-        program, (prepared.rows,), record, minibatch, [unconstrain(state) for state in states]
-    )
+    problem = autoguide.Problem(program, (prepared.rows,), record, minibatch, [unconstrain(state) for state in states])
     return autoguide.Optimiser(problem, method)

@@ -56,7 +56,7 @@ def _advance(
             options = settings.warming, settings.target_accept, settings.max_depth
             state, tuning = jax.lax.cond(
                 pinned[0, 0] < 0,
-                lambda now: trajectory(program, rows, *now, *options),
+                lambda now: trajectory(program, rows, now[0], now[1], *options),
                 lambda now: now,
                 chain,
             )
@@ -82,8 +82,10 @@ class MixtureSampler(Sampler):
     @classmethod
     def of(cls, prepared: PreparedMixture, method: NUTS | Gibbs, sticks: int, may_grow: bool) -> Self:
         program = replace(prepared.program, truncation=sticks)
-        on_device = jax.device_put((program, prepared.rows, np.full(prepared.rows.weight.shape, -1)))
-        return cls(method, *on_device, invariants.Monitor.of(prepared), len(prepared.informative), may_grow)
+        program, rows, unpinned = jax.device_put((program, prepared.rows, np.full(prepared.rows.weight.shape, -1)))
+        return cls(
+            method, program, rows, unpinned, invariants.Monitor.of(prepared), len(prepared.informative), may_grow
+        )
 
     @property
     def _conjugate(self) -> bool:
@@ -143,12 +145,8 @@ class MixtureSampler(Sampler):
             return None
         concentrations = posterior.quantities.get("concentration", states[0][0].concentration)
         wanted = truncation.sufficient(concentrations, float(self.program.discount), self.num_rows)
-        program = replace(
-            self.program, truncation=truncation.at_least(max(sticks + 1, wanted), self.num_rows)
-        )
-        return replace(self, program=program), [
-            (_padded(gibbs, program.truncation), rest) for gibbs, rest in states
-        ]
+        program = replace(self.program, truncation=truncation.at_least(max(sticks + 1, wanted), self.num_rows))
+        return replace(self, program=program), [(_padded(gibbs, program.truncation), rest) for gibbs, rest in states]
 
 
 def _padded(state: State, sticks: int) -> State:

@@ -20,9 +20,7 @@ def shuffled(prepared: PreparedMixture, rng: np.random.Generator) -> Int[NDArray
     if len(order) <= SAMPLE_ROWS:
         return order
     distance = np.zeros(len(prepared.values))
-    for column, middle, *units in zip(
-        prepared.values.T, prepared.fill, *prepared.program.family.units(), strict=True
-    ):
+    for column, middle, *units in zip(prepared.values.T, prepared.fill, *prepared.program.family.units(), strict=True):
         distance = np.fmax(distance, np.abs((column - units[0]) / units[1] - middle))
     ordinary = np.ones(len(order), bool)
     ordinary[np.argpartition(-distance[order], _EXTREME_ROWS)[:_EXTREME_ROWS]] = False
@@ -44,9 +42,7 @@ def seed_labels(
     return np.concatenate([cdist(points(start), seeds, "sqeuclidean").argmin(1) for start in starts])
 
 
-def _choose_seeds(
-    points: Float[NDArray, "n E"], fewest: int, most: int, rng: np.random.Generator
-) -> list[int]:
+def _choose_seeds(points: Float[NDArray, "n E"], fewest: int, most: int, rng: np.random.Generator) -> list[int]:
     """Greedy k-means++, cut where a mixture of equal spheres on the seeds comes near its best BIC."""
     size, dim = points.shape
     seeds = [int(rng.integers(size))]

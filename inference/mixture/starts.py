@@ -10,11 +10,11 @@ from jaxtyping import Array, Float, Int
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 from scipy import optimize
 
-from stickbreak.inference.gibbs.mixture import State, memberships, sample_prior
 from stickbreak.inference.chains import DEFAULT_CHAINS
+from stickbreak.inference.gibbs.mixture import State, memberships, sample_prior
 from stickbreak.inference.methods import NUTS, Gibbs
-from stickbreak.inference.mixture.sampler import Chain, MixtureSampler
 from stickbreak.inference.mixture import seeding, truncation
+from stickbreak.inference.mixture.sampler import Chain, MixtureSampler
 from stickbreak.inference.svi import mixture as variational
 from stickbreak.inference.workers import Progress, in_parallel, uses_handlers
 from stickbreak.models.base import NDArray, Sites
@@ -25,6 +25,7 @@ from stickbreak.models.rows import Rows
 from stickbreak.models.sticks import expected_clusters
 
 _REFINE_FROM_ROWS = 500
+_UNREFINED_CLUSTERS = 10
 _ADAM_STEPS = 400
 
 
@@ -40,20 +41,20 @@ def start_chains(
     count, may_grow = method.chains or DEFAULT_CHAINS, sticks is None
     num_rows, program = len(prepared.informative), prepared.program
     conjugate = isinstance(program.family, ConjugateFamily)
-    if conjugate and num_rows > _REFINE_FROM_ROWS:
+    refined = conjugate and num_rows > _REFINE_FROM_ROWS
+    if refined:
         # Chains take about as many sweeps as there are rows to merge overlapping clusters; optimising is quicker.
         partitions = variational.partitions(prepared, sticks, count, rng, progress)
     else:
         partitions = [_seeded(prepared, sticks, stream) for stream in rng.spawn(count)]
-    partitions = [
-        np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels] for labels in partitions
-    ]
+    partitions = [np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels] for labels in partitions]
     clusters = [int(labels.max()) + 1 for labels in partitions]
     concentration = _likely_concentration(prepared, float(np.median(clusters)))
     if sticks is None:
         # The posterior holds more clusters than an optimum does, and growing later means compiling again.
         spread = np.exp(np.array([0, 2]) / np.sqrt(max(clusters)) * program.learns_concentration)
-        sticks = truncation.sufficient(concentration * spread, program.discount, num_rows)
+        likely = _likely_concentration(prepared, max(*clusters, 0 if refined else _UNREFINED_CLUSTERS))
+        sticks = truncation.sufficient(likely * spread, program.discount, num_rows)
         sticks = truncation.at_least(max(sticks, max(clusters) + 8), num_rows)
     sampler = MixtureSampler.of(prepared, method, sticks, may_grow)
     program, rows = sampler.program, sampler.rows
@@ -73,7 +74,7 @@ def start_chains(
 
 def blank_state(program: MixtureProgram, concentration: float = 1.0) -> State:
     seed = np.zeros(2, np.uint32)
-    means, scales = program.family.hyperprior()
+    means = program.family.hyperprior()[0]
     conjugate = isinstance(program.family, ConjugateFamily)
     shapes = jax.eval_shape(uses_handlers(lambda: sample_prior(as_key(seed), program, means)))
     params = {name: np.zeros(site.shape) for name, site in shapes.items()}
@@ -110,12 +111,10 @@ def _likely_concentration(prepared: PreparedMixture, clusters: float) -> float:
 
 @jax.jit
 @uses_handlers
-def _fit_components(
-    program: MixtureProgram, rows: Rows, labels: Int[Array, "blocks B"], state: State
-) -> Sites:
+def _fit_components(program: MixtureProgram, rows: Rows, labels: Int[Array, "blocks B"], state: State) -> Sites:
     """The most probable parameters given the labels, for a family with no conjugate update."""
     family = program.family
-    prior = (family.prior, (program.truncation, state.hyper), {})
+    prior: tuple[Any, Any, Any] = (family.prior, (program.truncation, state.hyper), {})
 
     def loss(free: Sites) -> Float[Array, ""]:
         coefficients = family.coefficients(constrain_fn(*prior, free))

@@ -24,4 +24,4 @@ def sufficient(concentrations: Float[NDArray, "..."], discount: float, num_rows:
     strength = strength + discount * np.arange(1, MAX_TRUNCATION)
     tail = np.cumprod(strength / (strength + 1 - discount), 1)
     occupied = -np.expm1(-num_rows * tail).mean(0)
-    return at_least(2 + np.count_nonzero(occupied > MAX_LAST_STICK / 10), num_rows)
+    return at_least(2 + int(np.count_nonzero(occupied > MAX_LAST_STICK / 10)), num_rows)

@@ -27,9 +27,7 @@ class GenericNUTS(Sampler):
     ) -> None:
         self.method, self._arguments, self._record, self._info = method, arguments, record, info
         self._kernel = numpyro.infer.NUTS(model, target_accept_prob=method.target_accept)
-        self._advance = jax.jit(
-            uses_handlers(lambda state, steps: chunked(self._step, state, steps, self.chunk))
-        )
+        self._advance = jax.jit(uses_handlers(lambda state, steps: chunked(self._step, state, steps, self.chunk)))
 
     @property
     def chunk(self) -> int:
@@ -44,8 +42,7 @@ class GenericNUTS(Sampler):
     def start(self, count: int, rng: np.random.Generator) -> list[Any]:
         keys = jax.random.split(jax.random.key(int(rng.integers(2**31))), count)
         states = [
-            self._kernel.init(key, self.plan().warmup, model_args=self._arguments, model_kwargs={})
-            for key in keys
+            self._kernel.init(key, self.plan().warmup, model_args=self._arguments, model_kwargs={}) for key in keys
         ]
         return [jax.device_get(_with_keys(state, jax.random.key_data)) for state in states]
 

@@ -88,7 +88,7 @@ def trajectory(
     start, advance = hmc_util.velocity_verlet(
         lambda flat: potential_energy(target, (), {}, unravel(flat)), hmc_util.euclidean_kinetic_energy
     )
-    step_size = jnp.exp(jnp.where(warming, *tuning.averaging[:2]))
+    step_size = jnp.exp(jnp.where(warming, tuning.averaging[0], tuning.averaging[1]))
     momentum = jax.random.normal(momentum_key, position.shape) / jnp.sqrt(variances)
     tree = hmc_util.build_tree(
         advance,
@@ -115,9 +115,8 @@ def trajectory(
 
 def _variances(program: MixtureProgram, free: Sites, by_size: Float[Array, "T"], by_site: Sites) -> Sites:
     """Roughly each unconstrained coordinate's conditional variance."""
-    sizes = jnp.exp(-2 * by_size)
-    plain = 1 / (2 * sizes + _SCALE_NOISE**-2)
-    shared = {
+    plain = 1 / (2 * jnp.exp(-2 * by_size) + _SCALE_NOISE**-2)
+    shared: dict[str, Any] = {
         "concentration": 1 / (program.truncation + 2),
         "hyper": 2 / (program.truncation * (program.family.dim + 2)),
         "log_weights": plain[:-1],
@@ -126,7 +125,7 @@ def _variances(program: MixtureProgram, free: Sites, by_size: Float[Array, "T"],
     def variance(name: str, value: Array) -> Array:
         if name in shared:
             return jnp.broadcast_to(shared[name], value.shape)
-        own = jnp.exp(2 * by_site[name]).T / sizes if name in by_site else plain
+        own = jnp.exp(2 * by_site[name]).T * plain if name in by_site else plain
         return jnp.broadcast_to(own, value.T.shape).T
 
     return {name: variance(name, value) for name, value in free.items()}

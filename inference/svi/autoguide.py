@@ -87,13 +87,9 @@ class Optimiser:
                 params, jax.random.fold_in(jax.random.wrap_key_data(seed), index)
             )
             direction, remembered = self._adam.update(gradient, memory)
-            moved = jax.tree.map(
-                lambda old, change: old - rate * self._damping(old) * change, params, direction
-            )
+            moved = jax.tree.map(lambda old, change: old - rate * self._damping(old) * change, params, direction)
             finite = jnp.isfinite(value + optax.tree.norm(gradient))
-            return jax.tree.map(partial(jnp.where, finite), (moved, remembered), both[0]), losses.at[
-                index
-            ].set(value)
+            return jax.tree.map(partial(jnp.where, finite), (moved, remembered), both[0]), losses.at[index].set(value)
 
         after: tuple[Any, Array] = jax.lax.fori_loop(0, steps, step, (carry, jnp.zeros(_WINDOW)))
         return after
@@ -118,7 +114,7 @@ class Optimiser:
         return draws
 
     def sampler(self, leaves: Sequence[NDArray]) -> Sample:
-        return partial(self._draws, jax.tree.structure(self.first).unflatten(leaves))
+        return partial(self._draws, jax.tree.unflatten(jax.tree.structure(self.first), leaves))
 
     def _start(self, index: int, rng: np.random.Generator) -> Any:
         if not is_named(self.method.guide):
@@ -130,9 +126,7 @@ class Optimiser:
             "auto_loc": rng.uniform(-2, 2, location.shape).astype(location.dtype) if index else location
         }
 
-    def restarts(
-        self, count: int, info: dict[str, Any], rng: np.random.Generator, progress: Progress
-    ) -> list[Restart]:
+    def restarts(self, count: int, info: dict[str, Any], rng: np.random.Generator, progress: Progress) -> list[Restart]:
         streams = rng.spawn(count)
         budget = self.method.steps or STEP_BUDGET
 
@@ -152,9 +146,7 @@ class Optimiser:
                 progress.advance(size)
             leaves = jax.device_get(jax.tree.leaves(carry[0]))
             converged = bool(level >= len(_LEARNING_RATES))
-            return Restart(
-                self.sampler(leaves), -earlier, steps, converged, info | {"guide": self.name}, leaves
-            )
+            return Restart(self.sampler(leaves), -earlier, steps, converged, info | {"guide": self.name}, leaves)
 
         progress.begin("optimising", self.method.steps and self.method.steps * count)
         return in_parallel(run, range(count), progress)

@@ -54,9 +54,7 @@ class Outcome(NamedTuple):
 def _concentration_grid(program: MixtureProgram, counts: Float[Array, "T"]) -> tuple[Array, Array]:
     """Log concentrations, and the log joint probability of each with the counts."""
     if not program.learns_concentration:
-        return jnp.log(program.concentration)[None], program.sticks(program.concentration).log_evidence(
-            counts
-        )[None]
+        return jnp.log(program.concentration)[None], program.sticks(program.concentration).log_evidence(counts)[None]
     grid = jnp.asarray(_LOG_CONCENTRATIONS)
     log_prior = log_scale_prior(program.concentration, grid) + np.log(np.diff(_LOG_CONCENTRATIONS[:2]))
     return grid, log_prior + program.sticks(jnp.exp(grid)).log_evidence(counts)
@@ -89,12 +87,10 @@ def ascend(
         expected, bound, hyper = _global_step(program, memory)
         total, statistics, counts = kernel.expectation(program.family, *expected, batches[batch])
         entropy = total - (expected.coefficients * statistics).sum() - expected.log_weights @ counts
-        shares = (
-            old.at[batch].set(new) for old, new in zip(memory, (statistics, counts, entropy), strict=False)
-        )
+        statistics, counts = memory.statistics.at[batch].set(statistics), memory.counts.at[batch].set(counts)
         known = (batch == 0) & (outcome.steps > 0)  # every batch has been visited since the last move
         return Outcome(
-            Memory(*shares, hyper),
+            Memory(statistics, counts, memory.entropy.at[batch].set(entropy), hyper),
             expected,
             jnp.where(known, bound, outcome.bound),
             outcome.steps + 1,
@@ -102,9 +98,7 @@ def ascend(
         )
 
     start = Outcome(memory, Expected(memory.statistics[0], memory.counts[0]), -jnp.inf, 0, False)
-    last: Outcome = jax.lax.while_loop(
-        lambda outcome: (outcome.steps < steps) & ~outcome.converged, step, start
-    )
+    last: Outcome = jax.lax.while_loop(lambda outcome: (outcome.steps < steps) & ~outcome.converged, step, start)
     return last
 
 
@@ -131,9 +125,7 @@ class Survey(NamedTuple):
 
 
 @jax.jit
-def survey(
-    program: MixtureProgram, batches: Rows, batch: int, expected: Expected, partners: Int[Array, "T"]
-) -> Survey:
+def survey(program: MixtureProgram, batches: Rows, batch: int, expected: Expected, partners: Int[Array, "T"]) -> Survey:
     def one_block(block: Rows) -> Survey:
         log_density, shares = kernel.responsibilities(program.family, *expected, block)
         shares = shares * block.weight
@@ -170,9 +162,7 @@ class Guide(NamedTuple):
     count_variance: Float[Any, "T"]
 
 
-def _grid_draw(
-    key: PRNGKeyArray, grid: Float[Array, "M H"], log_density: Float[Array, "M H"]
-) -> Float[Array, "H"]:
+def _grid_draw(key: PRNGKeyArray, grid: Float[Array, "M H"], log_density: Float[Array, "M H"]) -> Float[Array, "H"]:
     choice_key, jitter_key = jax.random.split(key)
     choice = categorical(choice_key, jnp.exp(log_density - log_density.max(0)))
     return grid[0] + (grid[1] - grid[0]) * (choice + jax.random.uniform(jitter_key, choice.shape) - 0.5)
@@ -185,9 +175,7 @@ def guide_sampler(program: Any, guide: Guide) -> Callable[[Array], State]:
     log_concentrations, log_joint = (array[:, None] for array in _concentration_grid(program, guide.counts))
 
     def sample(seed: Array) -> State:
-        hyper_key, concentration_key, sticks_key, params_key, empty_key, count_key = jax.random.split(
-            as_key(seed), 6
-        )
+        hyper_key, concentration_key, sticks_key, params_key, empty_key, count_key = jax.random.split(as_key(seed), 6)
         concentration = program.concentration
         if program.learns_concentration:
             concentration = jnp.exp(_grid_draw(concentration_key, log_concentrations, log_joint)[0])

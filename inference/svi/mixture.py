@@ -35,9 +35,7 @@ def first_hyper(family: Family) -> Float[NDArray, "H"]:
     return np.asarray(means - 3 * scales)
 
 
-def minibatches(
-    prepared: PreparedMixture, order: Int[NDArray, "N"], size: int | None
-) -> tuple[Rows, NDArray]:
+def minibatches(prepared: PreparedMixture, order: Int[NDArray, "N"], size: int | None) -> tuple[Rows, NDArray]:
     """Rows with leading axes (batch, block), and each row's position in them."""
     num_rows, dim = len(order), prepared.values.shape[1]
     if size is None:
@@ -74,16 +72,12 @@ def _searches(
     most = sticks or truncation.cap(num_rows) // 2
     fewest = min(num_rows // _ROWS_PER_SEED + 2, _MOST_SEEDS, most)
     streams = rng.spawn(method.restarts or (4 if count == 1 else 2))
-    starts = in_parallel(
-        partial(seeding.seed_labels, prepared, order[seeded], fewest, most), streams, progress
-    )
+    starts = in_parallel(partial(seeding.seed_labels, prepared, order[seeded], fewest, most), streams, progress)
     size = sticks or truncation.at_least(max(labels.max() for labels in starts) + 8, num_rows)
     program = jax.device_put(replace(prepared.program, truncation=size))
 
     def run(index: int) -> Result:
-        search = Search(
-            program, batches, streams[index], progress, sticks is None, method.steps or np.inf, sampled
-        )
+        search = Search(program, batches, streams[index], progress, sticks is None, method.steps or np.inf, sampled)
         share = (np.arange(count) < sampled) / sampled
         statistics = search.statistics(position[seeded], starts[index])
         counts = np.bincount(starts[index], minlength=size)
@@ -122,9 +116,7 @@ def restarts(
         info = {"guide": "conjugate", "truncation": len(guide.counts), "batches": search.active}
         bound, converged = float(outcome.bound), bool(outcome.converged)
         complete = guide.counts.sum() > len(prepared.informative) - 0.5
-        return Restart(
-            sampler(prepared, guide), bound, search.steps, bool(converged and complete), info, list(guide)
-        )
+        return Restart(sampler(prepared, guide), bound, search.steps, bool(converged and complete), info, list(guide))
 
     progress.begin("optimising")
     return _searches(prepared, sticks, method, rng, progress, conclude)

@@ -42,9 +42,7 @@ def draw(sample: Sample, seed: int, draws: int, progress: Progress) -> tuple[Dra
     return stack([concatenate(in_parallel(chunk, range(len(seeds)), progress))]), stride
 
 
-def best_of(
-    restarts: Sequence[Restart], draws: int, rng: np.random.Generator, progress: Progress
-) -> Posterior:
+def best_of(restarts: Sequence[Restart], draws: int, rng: np.random.Generator, progress: Progress) -> Posterior:
     seed = int(rng.integers(2**31))
     best, *others = sorted(restarts, key=lambda restart: -np.nan_to_num(restart.bound, nan=-np.inf))
     progress.begin("drawing", draws + len(restarts) * _CHECKING_DRAWS)

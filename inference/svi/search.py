@@ -54,10 +54,7 @@ class Search:
     def survey(self, outcome: Outcome, partners: Int[NDArray, "T"] | None = None) -> Survey:
         partners = np.arange(self.program.truncation) if partners is None else partners
         parts = jax.device_get(
-            [
-                conjugate.survey(self.program, self.batches, at, outcome.expected, partners)
-                for at in range(self.active)
-            ]
+            [conjugate.survey(self.program, self.batches, at, outcome.expected, partners) for at in range(self.active)]
         )
         fields = [np.stack(field) for field in zip(*parts, strict=True)]
         return Survey(fields[0].ravel(), fields[1].ravel(), *(field.sum(0) for field in fields[2:]))
@@ -70,9 +67,7 @@ class Search:
         for index in np.unique(batch):
             dense = np.full(shape, -1)
             dense.flat[place[batch == index]] = labels[batch == index]
-            totals.append(
-                np.asarray(conjugate.labelled_statistics(self.program, self.batches, int(index), dense))
-            )
+            totals.append(np.asarray(conjugate.labelled_statistics(self.program, self.batches, int(index), dense)))
         return np.asarray(sum(totals))
 
     def improve(self, memory: Memory, deletions: bool) -> Outcome:
@@ -122,9 +117,7 @@ class Search:
                 smallest = sorted(promising, key=lambda k: best.memory.counts[:, k].sum())
                 trials += [_merged(best.memory, [k], partners) for k in distinct[:_FAILURES]]
                 trials += [_without(best.memory, [k]) for k in smallest[:_FAILURES]]
-            outcomes = (
-                self.ascend(memory, _TRIAL_PASSES, _ROUGH) for memory in trials if self.steps_left > 0
-            )
+            outcomes = (self.ascend(memory, _TRIAL_PASSES, _ROUGH) for memory in trials if self.steps_left > 0)
             fewer = (o for o in outcomes if o.bound > best.bound and _live(o).sum() < _live(best).sum())
             if (better := next(fewer, None)) is None:
                 break
@@ -137,9 +130,7 @@ class Search:
         live = _live(outcome)
         fits = statistics @ outcome.expected.coefficients.T + np.outer(counts, outcome.expected.log_weights)
         partners = np.where(live & ~np.eye(len(live), dtype=bool), fits, -np.inf).argmax(1)
-        evidence = np.asarray(
-            conjugate.merged_evidence_gain(self.program, outcome.memory.hyper, statistics, partners)
-        )
+        evidence = np.asarray(conjugate.merged_evidence_gain(self.program, outcome.memory.hyper, statistics, partners))
         sizes = np.maximum(counts, 1)
         sticks = gammaln(sizes + sizes[partners]) - gammaln(sizes) - gammaln(sizes[partners])
         gains = evidence + sticks - self.survey(outcome, partners).merged_entropy_loss
@@ -160,9 +151,7 @@ class Search:
             return None
         worst = real[np.argsort(facts.log_density[real], kind="stable")]
         worst = worst[np.sort(np.unique(facts.labels[worst], return_index=True)[1])][: len(slots) // 3]
-        rows = np.r_[
-            worst, self.rng.choice(np.setdiff1d(real, worst), len(slots) - len(worst), replace=False)
-        ]
+        rows = np.r_[worst, self.rng.choice(np.setdiff1d(real, worst), len(slots) - len(worst), replace=False)]
         own, parents = self.statistics(rows, slots)[slots], facts.labels[rows]
         sizes = memory.counts.sum(0)[parents]
         typical = memory.statistics.sum(0)[parents] / np.maximum(sizes, _LIVE)[:, None]

@@ -15,6 +15,7 @@ import numpyro.distributions as dist
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from stickbreak.models.base import Module, NDArray, Sites
+from stickbreak.models.random import portable
 from stickbreak.models.rows import Rows
 
 
@@ -91,7 +92,7 @@ class Family(Module, ABC):
 
     def simulate(self, key: PRNGKeyArray, params: Sites, like: Float[Array, "N D"]) -> Float[Array, "N D"]:
         """One row from each of N components. `like` supplies what the model conditions on."""
-        return jnp.asarray(self.component(params).sample(key), float).reshape(like.shape)
+        return jnp.asarray(self.component(params).sample(portable(key)), float).reshape(like.shape)
 
     def describe(self, params: Sites) -> Sites:
         """The parameters as people read them, in the data's units."""
@@ -150,9 +151,7 @@ class ConjugateFamily(Family):
         """Draw the missing cells that `statistics` cannot leave out."""
         return block
 
-    def expected_coefficients(
-        self, hyper: Float[Array, "H"], statistics: Float[Array, "K F"]
-    ) -> Float[Array, "K F"]:
+    def expected_coefficients(self, hyper: Float[Array, "H"], statistics: Float[Array, "K F"]) -> Float[Array, "K F"]:
         """The posterior mean of the coefficients, which is the gradient of the log evidence."""
         mean: Array = jax.grad(lambda totals: self.log_evidence(hyper, totals).sum())(statistics)
         return mean

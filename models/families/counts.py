@@ -29,9 +29,7 @@ class LogGamma(dist.Distribution):  # type: ignore[misc]
         super().__init__(self.rate.shape)
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Array:
-        return log_gamma(key, jnp.broadcast_to(self.concentration, self.shape(sample_shape))) - jnp.log(
-            self.rate
-        )
+        return log_gamma(key, jnp.broadcast_to(self.concentration, self.shape(sample_shape))) - jnp.log(self.rate)
 
     def log_prob(self, value: Array) -> Array:
         return self.concentration * value - self.rate * jnp.exp(value) - self.log_normaliser()
@@ -95,9 +93,7 @@ class Poisson(_GammaMean, ConjugateFamily):
         prior = LogGamma(self.shape, self.rate)
         return (self._posterior(statistics).log_normaliser() - prior.log_normaliser()).sum(-1)
 
-    def sample_posterior(
-        self, key: PRNGKeyArray, hyper: Float[Array, "H"], statistics: Float[Array, "K F"]
-    ) -> Sites:
+    def sample_posterior(self, key: PRNGKeyArray, hyper: Float[Array, "H"], statistics: Float[Array, "K F"]) -> Sites:
         return {"log_mean": self._posterior(statistics).sample(key)}
 
     def describe(self, params: Sites) -> Sites:
@@ -122,9 +118,7 @@ class NegativeBinomial(_GammaMean):
 
     def prior(self, num_components: int, hyper: Float[Array, "H"]) -> Sites:
         sizes = dist.Normal(jnp.log(self.typical_size), 1.5).expand([num_components, self.dim])
-        return super().prior(num_components, hyper) | {
-            "log_size": numpyro.sample("log_size", sizes.to_event(2))
-        }
+        return super().prior(num_components, hyper) | {"log_size": numpyro.sample("log_size", sizes.to_event(2))}
 
     def component(self, params: Sites) -> dist.Distribution:
         return dist.NegativeBinomial2(jnp.exp(params["log_mean"]), jnp.exp(params["log_size"]))

@@ -18,7 +18,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from stickbreak.models.base import InputError, NDArray, Sites, require_positive
 from stickbreak.models.families.base import ConjugateFamily
 from stickbreak.models.families.counts import CountFamily, LogGamma
-from stickbreak.models.random import log_gamma
+from stickbreak.models.random import log_gamma, portable
 from stickbreak.models.rows import Rows
 
 MAX_LEVELS = 10_000
@@ -58,9 +58,7 @@ class _Dirichlet(ConjugateFamily):
         cells = gammaln(self.concentration + statistics) - gammaln(self.concentration)
         return cells.sum(-1) - (gammaln(mass + self._totals(statistics)) - gammaln(mass)).sum(-1)
 
-    def sample_posterior(
-        self, key: PRNGKeyArray, hyper: Float[Array, "H"], statistics: Float[Array, "K L"]
-    ) -> Sites:
+    def sample_posterior(self, key: PRNGKeyArray, hyper: Float[Array, "H"], statistics: Float[Array, "K L"]) -> Sites:
         # The variates' total is independent of the probabilities, so it keeps its prior.
         mass = jnp.tile(self.concentration * np.array(self.sizes, float), (len(statistics), 1))
         variates = log_gamma(key, jnp.concatenate([self.concentration + statistics, mass], -1))
@@ -162,8 +160,8 @@ class Multinomial(CountFamily, _Dirichlet):
         probability, total = jnp.exp(coefficients[labels]).T, self.statistics(block).sum(0)
         rate = jnp.exp(log_gamma(rate_key, jnp.maximum(total, 1))) / (probability * block.observed).sum(0)
         rates = jnp.where(block.observed | (total == 0), 0, rate * probability)
-        values = jnp.where(block.observed, block.values, jax.random.poisson(count_key, rates))
+        values = jnp.where(block.observed, block.values, jax.random.poisson(portable(count_key), rates))
         return replace(block, values=values, observed=jnp.ones_like(block.observed))
 
     def simulate(self, key: PRNGKeyArray, params: Sites, like: Float[Array, "N D"]) -> Float[Array, "N D"]:
-        return jax.random.multinomial(key, like.sum(1), jnp.exp(self.coefficients(params)))
+        return jnp.asarray(jax.random.multinomial(key, like.sum(1), jnp.exp(self.coefficients(params))))

@@ -5,9 +5,11 @@ under a diagonal one.
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -29,10 +31,6 @@ MAX_FULL_COLUMNS = 200
 _LARGEST_STANDARD_VALUE = 1e60  # its fourth power must stay finite
 
 
-def _from_data() -> Any:
-    return field(default=None, kw_only=True, repr=False)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Elliptical(Family):
     covariance: Literal["full", "diagonal"] = "full"
@@ -41,11 +39,11 @@ class Elliptical(Family):
     dof: float | None = field(default=None, kw_only=True)
     scale: Any = field(default=None, kw_only=True)
 
-    centre: Float[Any, "D"] = _from_data()
-    spread: Float[Any, "D"] = _from_data()
-    rounding: Float[Any, "D"] = _from_data()
+    centre: Float[Any, "D"] = field(default=None, kw_only=True, repr=False)
+    spread: Float[Any, "D"] = field(default=None, kw_only=True, repr=False)
+    rounding: Float[Any, "D"] = field(default=None, kw_only=True, repr=False)
     """The variance of each column's rounding error, in standard units."""
-    floor: Float[Any, "D"] = _from_data()
+    floor: Float[Any, "D"] = field(default=None, kw_only=True, repr=False)
     """The least that the learned variance of a typical cluster can be, in standard units."""
 
     def __post_init__(self) -> None:
@@ -56,9 +54,7 @@ class Elliptical(Family):
 
     def __repr__(self) -> str:
         settings = {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
-        shown = (
-            f"{name}={np.asarray(value).tolist()!r}" for name, value in settings.items() if value is not None
-        )
+        shown = (f"{name}={np.asarray(value).tolist()!r}" for name, value in settings.items() if value is not None)
         return f"{type(self).__name__}({', '.join(shown)}{', learned scale' * (self.scale is None)})"
 
     @property
@@ -99,7 +95,9 @@ class Elliptical(Family):
         return values
 
     def for_prediction(self) -> Self:
-        return replace(self, rounding=0 * self.rounding)
+        plain = copy(self)  # not `replace`, whose checks cannot run on traced settings
+        vars(plain).update(rounding=0 * self.rounding)
+        return plain
 
     def hyperprior(self) -> tuple[Float[Any, "H"], Float[Any, "H"]]:
         """Logs of a typical cluster's variance in each column, then of the mean precision."""
@@ -119,6 +117,7 @@ class Elliptical(Family):
         mean = jnp.zeros(self.dim) if self.mean is None else (self.mean - self.centre) / self.spread
         return jnp.reshape(mean, self._groups)
 
+    @jax.jit
     def _base_measure(self, hyper: Float[Array, "H"]) -> NormalInverseWishart:
         groups, size = self._groups
         if self.scale is None:
@@ -156,15 +155,18 @@ class Elliptical(Family):
 
     def log_step_scales(self, params: Sites) -> Sites:
         root = whitener(params["precision_factor"])[0]
-        return {"standard_mean": -jnp.log((root**2).sum(-2)) / 2}
+        precisions = (root**2).sum(-2)
+        scales = {"standard_mean": -jnp.log(precisions) / 2}
+        if self._groups[1] > 1:  # nearly collinear columns make the factor stiff
+            inflation = precisions * (matrices.invert_lower(root) ** 2).sum(-1)
+            scales["precision_factor"] = -jnp.log(inflation.mean(-1, keepdims=True)) / 2
+        return scales
 
     def coefficients(self, params: Sites) -> Float[Array, "K F"]:
         """For each group: the log normaliser, then the lower triangle of the quadratic form, times -1/2."""
         root, log_diagonal = whitener(params["precision_factor"])
         size = root.shape[-1]
-        affine = jnp.concatenate(
-            [-(root * params["standard_mean"][..., None, :]).sum(-1)[..., None], root], -1
-        )
+        affine = jnp.concatenate([-(root * params["standard_mean"][..., None, :]).sum(-1)[..., None], root], -1)
         form = matrices.pack(matrices.product(affine.mT, affine) * (np.eye(size + 1) / 2 - 1))
         normaliser = log_diagonal.sum(-1, keepdims=True) - size / 2 * LOG_TWO_PI
         return jnp.concatenate([normaliser, form], -1).reshape(len(root), -1)
@@ -181,9 +183,7 @@ class Elliptical(Family):
         points = jnp.concatenate([jnp.ones_like(values[:, :1]), values], 1)
         first, second = (np.r_[0, index] for index in np.tril_indices(size + 1))
         squared = np.maximum(first - 1, 0)
-        rounding = (self.rounding.reshape(groups, size)[:, squared] * ((first == second) & (first > 0)))[
-            ..., None
-        ]
+        rounding = (self.rounding.reshape(groups, size)[:, squared] * ((first == second) & (first > 0)))[..., None]
         if block.most_missing and size > 1:
             rounding = rounding * observed[:, squared]
         statistics = points[:, first] * points[:, second] + rounding
@@ -212,15 +212,12 @@ class Elliptical(Family):
     def _noise(self, params: Sites) -> WhitenedNormal:
         return WhitenedNormal(0 * params["standard_mean"], params["precision_factor"], jnp.ones(()))
 
+    @jax.jit
     def _location_and_matrix(self, params: Sites) -> tuple[Array, Array, Array]:
         """In the data's units: centres (K, D), scales (K, D) and scale matrices (K, G, n, n)."""
         root = whitener(params["precision_factor"])[0]
-        identity = jnp.broadcast_to(np.eye(root.shape[-1]), root.shape)
-        columns = matrices.solve_lower(
-            jnp.broadcast_to(root[:, :, None], (*root.shape, root.shape[-1])), identity
-        )
-        columns = columns * self.spread.reshape(self._groups)[:, None]
-        matrix = matrices.product(columns.mT, columns)
+        cholesky = matrices.invert_lower(root) * self.spread.reshape(*self._groups, 1)
+        matrix = matrices.product(cholesky, cholesky.mT)
         location = self.centre + self.spread * params["standard_mean"].reshape(len(root), -1)
         return location, jnp.sqrt(matrices.diagonal(matrix)).reshape(location.shape), matrix
 

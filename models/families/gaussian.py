@@ -27,9 +27,7 @@ class Gaussian(Elliptical, ConjugateFamily):
     """
 
     def score(self, coefficients: Float[Array, "K F"], block: Rows) -> Float[Array, "K B"]:
-        return jnp.asarray(
-            coefficients @ self.statistics(block) + sum(self._missing_terms(coefficients, block))
-        )
+        return jnp.asarray(coefficients @ self.statistics(block) + sum(self._missing_terms(coefficients, block)))
 
     def log_evidence(self, hyper: Float[Array, "H"], statistics: Float[Array, "K F"]) -> Float[Array, "K"]:
         # The prior's normaliser is that of one more component with no rows, which halves the code to compile.
@@ -38,9 +36,7 @@ class Gaussian(Elliptical, ConjugateFamily):
         totals = (posterior.log_normaliser() - counts * self._groups[1] / 2 * LOG_TWO_PI).sum(-1)
         return totals[:-1] - totals[-1]
 
-    def sample_posterior(
-        self, key: PRNGKeyArray, hyper: Float[Array, "H"], statistics: Float[Array, "K F"]
-    ) -> Sites:
+    def sample_posterior(self, key: PRNGKeyArray, hyper: Float[Array, "H"], statistics: Float[Array, "K F"]) -> Sites:
         factor_key, mean_key = jax.random.split(key)
         posterior = self._base_measure(hyper).update(*self._unpack(statistics))
         factor = PrecisionFactor(posterior.dof, posterior.scale).sample(factor_key)

@@ -1,5 +1,8 @@
 """Algebra on stacks of small symmetric matrices."""
 
+from collections.abc import Callable
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,6 +35,11 @@ def product(left: Float[Array, "*b n m"], right: Float[Array, "*b m p"]) -> Floa
     return (left[..., :, :, None] * right[..., None, :, :]).sum(-2)
 
 
+def _one_by_one(call: Callable[[Array], Array], stack: Float[Array, "*b n n"]) -> Float[Array, "*b n n"]:
+    """A batched LAPACK call waits on XLA's thread pool from inside it, which deadlocks when chains fill it."""
+    return jnp.reshape(jax.lax.map(call, stack.reshape(-1, *stack.shape[-2:])), stack.shape)
+
+
 def inverse_cholesky(matrix: Float[Array, "*b n n"]) -> Float[Array, "*b n n"]:
     """The lower triangular W with W^T W equal to the inverse of a positive definite matrix."""
     size = matrix.shape[-1]
@@ -39,7 +47,7 @@ def inverse_cholesky(matrix: Float[Array, "*b n n"]) -> Float[Array, "*b n n"]:
         return jax.lax.rsqrt(matrix)
     identity = jnp.broadcast_to(np.eye(size, dtype=matrix.dtype), matrix.shape)
     if size >= _LAPACK_FROM:
-        return jax.scipy.linalg.solve_triangular(jnp.linalg.cholesky(matrix), identity, lower=True)
+        return invert_lower(_one_by_one(jnp.linalg.cholesky, matrix))
     index = jnp.arange(size)[:, None]
 
     def eliminate(column: Array, table: Array) -> Array:
@@ -52,16 +60,29 @@ def inverse_cholesky(matrix: Float[Array, "*b n n"]) -> Float[Array, "*b n n"]:
     return table[..., size:]
 
 
-def solve_lower(lower: Float[Array, "*b n n"], right: Float[Array, "*b n"]) -> Float[Array, "*b n"]:
-    """Solve lower @ x = right. Each pass of the loop makes one more entry exact."""
-    if lower.shape[-1] >= _LAPACK_FROM:
-        return jax.scipy.linalg.solve_triangular(lower, right[..., None], lower=True)[..., 0]
-    strict = lower * np.tri(lower.shape[-1], k=-1, dtype=lower.dtype)
-    pivots = diagonal(lower)
-    solution: Array = jax.lax.fori_loop(
-        1, lower.shape[-1], lambda _, x: (right - (strict * x[..., None, :]).sum(-1)) / pivots, right / pivots
-    )
-    return solution
+@jax.custom_jvp
+def invert_lower(lower: Float[Array, "*b n n"]) -> Float[Array, "*b n n"]:
+    size = lower.shape[-1]
+    identity = jnp.broadcast_to(np.eye(size, dtype=lower.dtype), lower.shape)
+    if size >= _LAPACK_FROM:
+        return _one_by_one(
+            partial(jax.scipy.linalg.solve_triangular, b=np.eye(size, dtype=lower.dtype), lower=True), lower
+        )
+    pivots = diagonal(lower)[..., None]
+    strict = lower * np.tri(size, k=-1, dtype=lower.dtype) / pivots
+
+    def eliminate(column: Array, inverse: Array) -> Array:
+        row = jax.lax.dynamic_slice_in_dim(inverse, column, 1, -2)
+        return inverse - jax.lax.dynamic_slice_in_dim(strict, column, 1, -1) * row
+
+    inverse: Array = jax.lax.fori_loop(0, size - 1, eliminate, identity / pivots) if size > 1 else 1 / lower
+    return inverse
+
+
+@invert_lower.defjvp
+def _invert_lower_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = invert_lower(primals[0])
+    return inverse, -product(inverse, product(jnp.tril(tangents[0]), inverse))
 
 
 @jax.custom_jvp

@@ -53,15 +53,11 @@ class Product(Family):
         """Each part's site prefix, family, columns and hyperparameters."""
         hyper = _spans([len(family.hyperprior()[0]) for family in self.families])
         columns = _spans([len(group) for group in self.groups])
-        return zip(
-            (f"part{index}." for index in range(len(hyper))), self.families, columns, hyper, strict=True
-        )
+        return zip((f"part{index}." for index in range(len(hyper))), self.families, columns, hyper, strict=True)
 
     def _each(self, params: Sites) -> Iterator[tuple[str, Any, Sites]]:
         for prefix, family, _, _ in self._parts():
-            own = {
-                name.removeprefix(prefix): value for name, value in params.items() if name.startswith(prefix)
-            }
+            own = {name.removeprefix(prefix): value for name, value in params.items() if name.startswith(prefix)}
             yield prefix, family, own
 
     def _split(self, coefficients: Any) -> Any:
@@ -71,15 +67,11 @@ class Product(Family):
         return tuple(name for group in self.groups for name in group)
 
     def for_column(self, index: int) -> Family:
-        owners: list[Family] = [
-            family for group, family in zip(self.groups, self.families, strict=True) for _ in group
-        ]
+        owners: list[Family] = [family for group, family in zip(self.groups, self.families, strict=True) for _ in group]
         return owners[index]
 
     def bind(self, values: Float[NDArray, "N D"], levels: Sequence[Sequence[str]]) -> Self:
-        return self._with(
-            [family.bind(values[:, span], levels[span]) for _, family, span, _ in self._parts()]
-        )
+        return self._with([family.bind(values[:, span], levels[span]) for _, family, span, _ in self._parts()])
 
     def units(self) -> tuple[Float[Any, "D"], Float[Any, "D"]]:
         centres, spreads = zip(*(family.units() for family in self.families), strict=True)
@@ -110,9 +102,7 @@ class Product(Family):
 
     def simulate(self, key: PRNGKeyArray, params: Sites, like: Float[Array, "N D"]) -> Float[Array, "N D"]:
         parts = zip(jax.random.split(key, len(self.families)), self._parts(), self._each(params), strict=True)
-        return jnp.hstack(
-            [family.simulate(key, own, like[:, span]) for key, (_, family, span, _), (*_, own) in parts]
-        )
+        return jnp.hstack([family.simulate(key, own, like[:, span]) for key, (_, family, span, _), (*_, own) in parts])
 
     def describe(self, params: Sites) -> Sites:
         described: Sites = {}
@@ -123,9 +113,7 @@ class Product(Family):
     def description_labels(self, columns: Sequence[str], levels: Sequence[Sequence[str]]) -> dict[str, Any]:
         labels: dict[str, Any] = {}
         for prefix, family, span, _ in self._parts():
-            labels |= _prefixed(
-                prefix, {"": columns[span]} | family.description_labels(columns[span], levels[span])
-            )
+            labels |= _prefixed(prefix, {"": columns[span]} | family.description_labels(columns[span], levels[span]))
         return labels
 
     def hyperprior(self) -> tuple[Float[Any, "H"], Float[Any, "H"]]:
@@ -166,13 +154,9 @@ class _ConjugateProduct(Product, ConjugateFamily):
         pairs = zip(self._parts(), self._split(statistics), strict=True)
         return jnp.asarray(sum(family.log_evidence(hyper[span], own) for (_, family, _, span), own in pairs))
 
-    def sample_posterior(
-        self, key: PRNGKeyArray, hyper: Float[Array, "H"], statistics: Float[Array, "K F"]
-    ) -> Sites:
+    def sample_posterior(self, key: PRNGKeyArray, hyper: Float[Array, "H"], statistics: Float[Array, "K F"]) -> Sites:
         sites: Sites = {}
-        parts = zip(
-            jax.random.split(key, len(self.families)), self._parts(), self._split(statistics), strict=True
-        )
+        parts = zip(jax.random.split(key, len(self.families)), self._parts(), self._split(statistics), strict=True)
         for part_key, (prefix, family, _, span), own in parts:
             sites |= _prefixed(prefix, family.sample_posterior(part_key, hyper[span], own))
         return sites
@@ -183,9 +167,7 @@ class _ConjugateProduct(Product, ConjugateFamily):
         keys = jax.random.split(key, len(self.families))
         filled = [
             family.impute(part_key, own, labels, block.columns(span))
-            for part_key, (_, family, span, _), own in zip(
-                keys, self._parts(), self._split(coefficients), strict=True
-            )
+            for part_key, (_, family, span, _), own in zip(keys, self._parts(), self._split(coefficients), strict=True)
         ]
         values, observed = (
             jnp.vstack([part.values for part in filled]),

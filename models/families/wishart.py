@@ -2,8 +2,10 @@
 
 A covariance is held as the lower triangular W with W^T W its inverse. Its coordinates are the logs of W's
 diagonal and the entries below it divided by their column's diagonal, so a change of units only shifts them.
+Methods are compiled whole, because NumPyro first runs a model eagerly, which would compile each operation.
 """
 
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -47,6 +49,7 @@ class PrecisionFactor(dist.Distribution):  # type: ignore[misc]
         size = scale.shape[-1]
         super().__init__(scale.shape[:-2], (size * (size + 1) // 2,))
 
+    @partial(jax.jit, static_argnames="sample_shape")
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Float[Array, "*b packed"]:
         size = self.scale.shape[-1]
         shape = (*sample_shape, *self.batch_shape, size)
@@ -61,6 +64,7 @@ class PrecisionFactor(dist.Distribution):  # type: ignore[misc]
         pivots = matrices.diagonal(root)[..., None, :]
         return matrices.pack(jnp.where(on_diagonal, jnp.log(pivots), root / pivots))
 
+    @jax.jit
     def log_prob(self, value: Float[Array, "*b packed"]) -> Float[Array, "*b"]:
         root, log_diagonal = whitener(value)
         size = root.shape[-1]
@@ -83,11 +87,12 @@ class WhitenedNormal(dist.Distribution):  # type: ignore[misc]
         self.loc, self.factor, self.precision = loc, factor, precision
         super().__init__(factor.shape[:-1], loc.shape[-1:])
 
+    @partial(jax.jit, static_argnames="sample_shape")
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Float[Array, "*b n"]:
         noise = jax.random.normal(key, self.shape(sample_shape)) / jnp.sqrt(self.precision)[..., None]
-        root = whitener(self.factor)[0]
-        return self.loc + matrices.solve_lower(jnp.broadcast_to(root, (*sample_shape, *root.shape)), noise)
+        return self.loc + (matrices.invert_lower(whitener(self.factor)[0]) * noise[..., None, :]).sum(-1)
 
+    @jax.jit
     def log_prob(self, value: Float[Array, "*b n"]) -> Float[Array, "*b"]:
         root, log_diagonal = whitener(self.factor)
         white = (root * (value - self.loc)[..., None, :]).sum(-1)
@@ -103,9 +108,7 @@ class NormalInverseWishart(NamedTuple):
     dof: Float[Array, "*b"]
     scale: Float[Array, "*b n n"]
 
-    def update(
-        self, count: Float[Array, "*b"], moments: Float[Array, "*b n+1 n+1"]
-    ) -> "NormalInverseWishart":
+    def update(self, count: Float[Array, "*b"], moments: Float[Array, "*b n+1 n+1"]) -> "NormalInverseWishart":
         """The posterior after `count` rows, where `moments` sums the outer products of (1, row)."""
         precision = self.mean_precision + moments[..., 0, 0]
         pseudo = self.mean_precision[..., None] * self.mean
@@ -113,9 +116,7 @@ class NormalInverseWishart(NamedTuple):
         mean = total / precision[..., None]
         # Raising the diagonal by its rounding error keeps the difference positive definite for a far outlier.
         squares = moments[..., 1:, 1:] * (1 + 1e-13 * np.eye(mean.shape[-1]))
-        scatter = (
-            squares + pseudo[..., None] * self.mean[..., None, :] - total[..., None] * mean[..., None, :]
-        )
+        scatter = squares + pseudo[..., None] * self.mean[..., None, :] - total[..., None] * mean[..., None, :]
         return NormalInverseWishart(mean, precision, self.dof + count, self.scale + scatter)
 
     def log_normaliser(self) -> Float[Array, "*b"]:

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SOURCES := $(shell find api models inference experiments -type f -not -path '*/__pycache__/*' | sort)
+
+.PHONY: demo test lint bench install
+
+demo: install
+	$(BIN)/stickbreak demo -o results/demo
+
+test: install
+	$(BIN)/python -m pytest -n 2
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p stickbreak
+
+bench: install
+	$(BIN)/python -m pip install --quiet -e '.[bench]' --config-settings editable_mode=strict
+	$(BIN)/python -m stickbreak.experiments.benchmarks
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+install: $(VENV)/installed
+
+# A strict editable install links each file, which lets mypy see the package. So it is redone when files change.
+$(VENV)/installed: pyproject.toml $(SOURCES) | $(BIN)/python
+	rm -rf build
+	$(BIN)/python -m pip install --quiet -e '.[dev]' --config-settings editable_mode=strict
+	touch $@

@@ -1,0 +1,30 @@
+"""Run the benchmarks and print each ratio."""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+
+from stickbreak.experiments.benchmarks import mixture
+from stickbreak.experiments.script import show
+from stickbreak.models.base import InputError
+
+
+def main() -> None:
+    known = {benchmark.__name__: benchmark for benchmark in mixture.BENCHMARKS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(known)} (default: all)")
+    parser.add_argument("-o", "--output", type=Path, default=Path("results/benchmarks"), help="default: %(default)s")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(known):
+        parser.error(f"no benchmark is named {unknown.pop()}")
+    for name in options.names or known:
+        print(f"{name}: {known[name].__doc__}", flush=True)
+        try:
+            show(pd.DataFrame(known[name]()), options.output / f"{name}.csv")
+        except InputError as error:
+            parser.exit(1, f"error: {error}\n")
+
+
+if __name__ == "__main__":
+    main()

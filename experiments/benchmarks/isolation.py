@@ -1,0 +1,31 @@
+"""Running one side of a benchmark in a new process, so that it starts with nothing compiled."""
+
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+from unittest import mock
+
+Result = TypeVar("Result")
+
+
+def fresh(work: Callable[..., Result], *arguments: Any, devices: int = 1) -> Result:
+    with tempfile.TemporaryDirectory() as scratch:
+        cold = {
+            "JAX_ENABLE_COMPILATION_CACHE": "false",
+            "JAX_NUM_CPU_DEVICES": str(devices),
+            "PYTENSOR_FLAGS": f"base_compiledir={scratch}",
+        }
+        with (
+            mock.patch.dict(os.environ, cold),
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+        ):
+            return pool.submit(work, *arguments).result()
+
+
+def timed(work: Callable[[], Result]) -> tuple[Result, float]:
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started

@@ -1,0 +1,79 @@
+"""Data sets for the experiments: from the folder named by STICKBREAK_DATA, or downloaded by pinned checksum."""
+
+import csv
+import os
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import platformdirs
+import pooch
+
+from stickbreak.examples import example
+from stickbreak.models.base import InputError, NDArray
+
+MIRROR = "https://raw.githubusercontent.com"
+_FILES = {
+    "acidity": "acidity/acidity.csv",
+    "enzyme": "enzyme/enzyme.csv",
+    "gvhd": "gvhd/gvhd_pos.csv",
+    "gvhd_control": "gvhd/gvhd_control.csv",
+    "penguins": "penguins/penguins.csv",
+}
+
+
+class Source(NamedTuple):
+    repository: str
+    commit: str
+    path: str
+    sha256: str
+
+
+def sources() -> dict[str, Source]:
+    lines = files("stickbreak.experiments").joinpath("sources.tsv").read_text("utf-8").splitlines()
+    return {name: Source(*pin) for name, *pin in csv.reader(lines[1:], delimiter="\t")}
+
+
+def locate(name: str, mirror: str = MIRROR, cache: Path | None = None) -> Path:
+    """The path of a file such as "penguins/penguins.csv"."""
+    folder = os.environ.get("STICKBREAK_DATA")
+    if folder and (Path(folder) / name).is_file():
+        return Path(folder) / name
+    if (source := sources().get(name)) is None:
+        raise InputError(f"{name} has no pinned download; put it in a folder and name that in STICKBREAK_DATA")
+    url = "/".join([mirror, *source[:3]])
+    try:
+        return Path(
+            pooch.retrieve(
+                url,
+                f"sha256:{source.sha256}",
+                path=cache or platformdirs.user_cache_path("stickbreak") / "data",
+            )
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"could not download {name}, and STICKBREAK_DATA does not hold it: {error}") from error
+
+
+def table(name: str) -> pd.DataFrame:
+    """One of galaxies, acidity, enzyme, faithful, penguins, gvhd and gvhd_control."""
+    if name == "galaxies":  # in 1000 km/s, with the typing error in R's copy put right
+        return example(name).replace(26690, 26960) / 1000
+    return example(name) if name == "faithful" else pd.read_csv(locate(_FILES[name]))
+
+
+def measurements(name: str) -> pd.DataFrame:
+    """The columns of `table(name)` that are measured."""
+    return table(name).select_dtypes("number").drop(columns="year", errors="ignore")
+
+
+def clustered(num_rows: int, dim: int, clusters: int, seed: int = 0) -> NDArray:
+    """Simulated Gaussian clusters of unequal sizes and shapes, some of which overlap when `dim` is small."""
+    rng = np.random.default_rng(seed)
+    labels = rng.choice(clusters, num_rows, p=rng.dirichlet(np.full(clusters, 5)))
+    values = rng.normal(size=(num_rows, dim))
+    for label in range(clusters):
+        shape = np.eye(dim) + 0.3 * rng.normal(size=(dim, dim))
+        values[labels == label] = values[labels == label] @ shape + 4 * rng.normal(size=dim)
+    return values

@@ -1,0 +1,74 @@
+"""A user's own NumPyro function, and own family."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+
+import stickbreak as sb
+from stickbreak.models import DPMixture, Family
+from support import assert_mean
+
+DATA = np.random.default_rng(0).normal(3, 1, 24)
+
+
+def normal_mean(data):
+    with numpyro.handlers.scope(prefix="level"):
+        mean = numpyro.sample("mean", dist.Normal())
+    with numpyro.plate("row", len(data)):
+        numpyro.sample("obs", dist.Normal(mean), obs=data)
+
+
+def test_function_under_nuts_and_svi_matches_the_closed_form(tmp_path):
+    nuts, svi = sb.fit(normal_mean, DATA), sb.fit(normal_mean, DATA, sb.SVI(draws=4000))
+    draws = nuts.run.posterior.quantities["level/mean"]
+    assert_mean(draws, DATA.sum() / 25)
+    assert_mean((draws - DATA.sum() / 25) ** 2, 1 / 25)
+    comparison = sb.compare(nuts, svi)
+    assert comparison.agrees, comparison
+    assert "level/mean" in comparison.report(tmp_path / "both.html").read_text()
+    assert nuts.idata.log_likelihood["obs"].dims == ("chain", "draw", "row")
+
+    path = nuts.save(tmp_path / "own.nc")
+    assert sb.load(path).summary().equals(nuts.summary())
+    with pytest.raises(sb.InputError, match="model="):
+        sb.load(path).extend()
+    assert sb.load(path, normal_mean, DATA).extend(10).summary().equals(nuts.extend(10).summary())
+
+
+def test_invariants_choose_what_is_judged():
+    fit = sb.fit(normal_mean, DATA, sb.SVI(steps=300), invariants=lambda sites: {"square": sites["level/mean"] ** 2})
+    assert fit.summary().index.tolist() == ["square"]
+    with pytest.raises(sb.InputError, match="no site 'sd'"):
+        sb.fit(normal_mean, DATA, invariants=["sd"])
+    with pytest.raises(sb.InputError, match="Gibbs needs"):
+        sb.fit(normal_mean, DATA, "gibbs")
+
+
+@dataclass(frozen=True, eq=False)
+class Exponential(Family):
+    def prior(self, num_components, hyper):
+        return {"rate": numpyro.sample("rate", dist.LogNormal(0, 4).expand([num_components, self.dim]).to_event(2))}
+
+    def component(self, params):
+        return dist.Exponential(params["rate"])
+
+
+def test_own_family_opens_for_summaries_and_predicts_once_given_its_model(tmp_path):
+    waits = np.random.default_rng(0).exponential(np.repeat([0.01, 100], [40, 20]))
+    model = DPMixture(Exponential(), truncation=8)
+    fit = sb.fit(model, waits, sb.NUTS(2, 200))
+    assert fit.predict([0.005, 150]).tolist() == [0, 1]
+    bare = sb.load(fit.save(tmp_path / "fit.nc"))
+    assert bare.clusters().equals(fit.clusters())
+    assert bare.labels.tolist() == fit.labels.tolist()
+    assert "Clusters" in bare.report(tmp_path / "bare.html").read_text()
+    with pytest.raises(sb.InputError, match="model="):
+        bare.predict(waits)
+    with pytest.raises(sb.InputError, match="was fitted with"):
+        sb.load(tmp_path / "fit.nc", model=DPMixture())
+    assert (
+        sb.load(tmp_path / "fit.nc", model=model).log_predictive(waits).tolist() == fit.log_predictive(waits).tolist()
+    )

@@ -1,0 +1,45 @@
+import os
+
+import jax
+import matplotlib
+import pytest
+from hypothesis import settings
+
+import stickbreak as sb
+from stickbreak.models import DPMixture
+from support import two_blobs
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _share_compiled_code(tmp_path_factory):
+    """Compiling is most of the suite's time, so its workers and subprocesses share what they compile."""
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def blobs():
+    return two_blobs()
+
+
+@pytest.fixture(scope="session")
+def gibbs(blobs):
+    return sb.fit(DPMixture(), blobs)
+
+
+@pytest.fixture(scope="session")
+def svi(blobs):
+    return sb.fit(DPMixture(), blobs, "svi")

@@ -1,0 +1,143 @@
+"""The samplers against enumeration, and against the prior in a Geweke test."""
+
+import itertools
+from dataclasses import replace
+from functools import cache
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import stickbreak as sb
+from stickbreak.inference.gibbs import mixture as gibbs
+from stickbreak.inference.mixture.starts import blank_state
+from stickbreak.inference.nuts import mixture as nuts
+from stickbreak.models import Categorical, DPMixture, Gaussian, Poisson, Product, StudentT
+from stickbreak.models.random import as_key, new_seed
+from support import (
+    assert_mean,
+    assert_share,
+    blocks,
+    by_subset,
+    exact_dp_posterior,
+    niw_log_evidence,
+    stick_log_evidence,
+)
+
+ROWS = np.array([-2.4, -2.0, -1.7, -0.2, 0.3, 1.9, 2.2, 3.1])[:, None]
+POINTS = np.array([-2.0, 0.0, 1.0, 2.5, 6.0])[:, None]
+PRIOR = {"mean": np.array([0.5]), "mean_precision": 0.2, "dof": 4.0, "scale": np.array([[1.5]])}
+METHODS = {
+    "gibbs": sb.Gibbs(2, 1000),
+    "nuts": sb.NUTS(2, 1000),
+    "nuts without moves": sb.NUTS(2, 1500, moves=False),
+}
+
+
+@cache
+def exact(concentration):
+    return exact_dp_posterior(ROWS, concentration, POINTS, **PRIOR)
+
+
+def weighted_densities(fit, points):
+    """(chain, draw, point, stick), from the public draws of the components."""
+    drawn = fit.components(10**6)
+    mean, sd, weight = (drawn[name].to_numpy().reshape(len(drawn.sample), 1, -1) for name in ("mean", "sd", "weight"))
+    return (weight * stats.norm.pdf(points, mean, sd)).reshape(2, -1, len(points), weight.shape[-1])
+
+
+@pytest.mark.parametrize("concentration", [0.1, 1.0, 5.0])
+@pytest.mark.parametrize("method", METHODS)
+def test_matches_enumeration_of_every_partition(method, concentration):
+    fit = sb.fit(DPMixture(Gaussian(**PRIOR), concentration, truncation=64), ROWS, METHODS[method])
+    assert bool(fit.info["moves"]) == (method != "nuts without moves")
+    count, together, density = exact(concentration)
+    clusters = fit.idata.posterior["num_clusters"].to_numpy()
+    assert_mean(clusters, count @ np.arange(len(count)))
+    for number in np.flatnonzero(count > 0.02):
+        assert_share(clusters == number, count[number], f"{number} clusters")
+
+    joint = weighted_densities(fit, ROWS)
+    shares = joint / joint.sum(-1, keepdims=True)
+    pairs = shares @ shares.swapaxes(-1, -2)
+    for first, second in itertools.combinations(range(len(ROWS)), 2):
+        assert_mean(pairs[..., first, second], together[first, second], name=f"rows {first} and {second}")
+    off_diagonal = ~np.eye(len(ROWS), dtype=bool)
+    np.testing.assert_allclose(fit.coclustering()[off_diagonal], pairs.mean((0, 1))[off_diagonal], atol=1e-9)
+
+    densities = weighted_densities(fit, POINTS).sum(-1)
+    for index, expected in enumerate(density):
+        assert_mean(densities[..., index], expected, name=f"density at {POINTS[index]}")
+    np.testing.assert_allclose(np.exp(fit.log_predictive(POINTS)), densities.mean((0, 1)))
+
+
+def test_gibbs_is_exact_under_a_binding_truncation_with_a_discount_and_a_learned_concentration():
+    sticks, discount = 3, 0.4
+    evidence = by_subset(len(ROWS), lambda subset: niw_log_evidence(ROWS[subset], **PRIOR))
+    grid = stats.gamma(3, scale=1).ppf((np.arange(400) + 0.5) / 400)
+    labellings = list(itertools.product(range(sticks), repeat=len(ROWS)))
+    counts = np.array([np.bincount(labels, minlength=sticks) for labels in labellings])
+    log_joint = [
+        stick_log_evidence(count, grid, discount) + sum(evidence[block] for block in blocks(labels))
+        for labels, count in zip(labellings, counts, strict=True)
+    ]
+    probability = special.softmax(log_joint)
+    fit = sb.fit(DPMixture(Gaussian(**PRIOR), dist.Gamma(3.0, 1.0), discount, sticks), ROWS, sb.Gibbs(2, 8000))
+    posterior = fit.run.posterior
+    assert_mean(posterior.quantities["concentration"], probability.sum(0) @ grid)
+    assert_mean(posterior.quantities["num_clusters"], probability.sum(1) @ (counts > 0).sum(1))
+    for stick in range(sticks):
+        assert_mean(posterior.states["counts"][..., stick], probability.sum(1) @ counts[:, stick])
+    assert [finding.check for finding in fit.diagnose().problems] == ["truncation"]
+
+
+def geweke_table():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"a": rng.normal(size=6), "b": rng.normal(size=6), "n": [0, 1, 2, 1, 0, 3], "c": list("xyzxyz")}
+    )
+    frame.loc[0, "a"] = frame.loc[1, "b"] = frame.loc[2, "n"] = frame.loc[3, "c"] = np.nan
+    return frame
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize(
+    ("family", "trajectories", "steps"),
+    [
+        (Product({("a", "b"): Gaussian(), "n": Poisson(shape=2.0), "c": Categorical()}), False, 150_000),
+        (Product({("a", "b"): StudentT()}), True, 60_000),
+    ],
+    ids=["gibbs", "nuts"],
+)
+def test_geweke_simulating_data_between_steps_keeps_the_prior(family, trajectories, steps):
+    prepared = DPMixture(family, discount=0.2, truncation=4).prepare(geweke_table())
+    program, rows = prepared.program, prepared.rows
+    like, unpinned = rows.values[0].T, np.full(rows.weight.shape, -1)
+
+    def summaries(sites):
+        return {name: jax.numpy.arctan(value.ravel()[np.array([0, -1])]) for name, value in sites.items()}
+
+    def step(state, seed):
+        simulated = program.simulate(as_key(seed), state.log_weights, state.params, like).T[None]
+        data = replace(rows, values=jax.numpy.where(rows.observed, simulated, rows.values))
+        if trajectories:
+            state, _ = nuts.trajectory(program, data, state, nuts.first_tuning(), False, 0.9, 3)
+        state = gibbs.sweeps(program, data, unpinned, state, 1)
+        return state, summaries(nuts.latent_sites(program, state))
+
+    def from_prior(seed):
+        trace = numpyro.handlers.trace(numpyro.handlers.seed(program.prior, as_key(seed))).get_trace()
+        return {name: site["value"] for name, site in trace.items()}
+
+    rng = np.random.default_rng(0)
+    prior = jax.device_get(jax.jit(lambda seeds: jax.lax.map(from_prior, seeds))(new_seed(rng, 40_000)))
+    start = nuts.with_sites(blank_state(program), {name: value[0] for name, value in prior.items()})
+    chain = jax.jit(lambda seeds: jax.lax.scan(step, start, seeds)[1])(new_seed(rng, steps))
+    for name, reference in jax.device_get(jax.vmap(summaries)(prior)).items():
+        for power, entry in itertools.product((1, 2), (0, 1)):
+            expected = reference[:, entry] ** power
+            assert_mean(chain[name][:, entry] ** power, expected.mean(), stats.sem(expected), name)

@@ -1,0 +1,100 @@
+"""References that share no code with the library, and small data for tests."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from stickbreak.inference.diagnostics import effective_size
+
+LIMIT = 4.5
+"""Standard errors. A correct sampler exceeds this once in 150,000 checks."""
+
+
+def assert_mean(draws, expected, expected_error=0.0, name=""):
+    """The mean of (chain, draw) values is `expected`, within Monte Carlo error."""
+    draws = np.atleast_2d(np.asarray(draws, float))
+    size = effective_size(draws)
+    assert size > 100, f"{name}: an ESS of {size:.0f} is too small to test anything"
+    error = np.sqrt(draws.var() / size + expected_error**2)
+    assert abs(draws.mean() - expected) <= LIMIT * error + 1e-9, (name, draws.mean(), expected, error)
+
+
+def assert_share(events, probability, name=""):
+    """As `assert_mean`, but a rare event that never happened still has its binomial error."""
+    assert_mean(events, probability, np.sqrt(max(probability * (1 - probability), 0) / np.size(events)), name)
+
+
+def two_blobs(size=120, seed=0):
+    """The first two thirds are one cluster."""
+    values = np.random.default_rng(seed).normal(size=(size, 2))
+    values[2 * size // 3 :] += [9, 7]
+    return pd.DataFrame(values * [1, 10] + [100, 0], columns=["length", "weight"])
+
+
+def blob_labels(size=120):
+    return (np.arange(size) >= 2 * size // 3).astype(int)
+
+
+def partitions(size):
+    if size == 0:
+        yield ()
+        return
+    for labels in partitions(size - 1):
+        for label in range(max(labels, default=-1) + 2):
+            yield (*labels, label)
+
+
+def niw_predictive(rows, mean, mean_precision, dof, scale):
+    """The Student-t of the next row."""
+    count, dim = rows.shape
+    centre = rows.mean(0) if count else mean
+    precision, shift = mean_precision + count, centre - mean
+    scatter = scale + (rows - centre).T @ (rows - centre) + mean_precision * count / precision * np.outer(shift, shift)
+    df = dof + count - dim + 1
+    return stats.multivariate_t(mean + count / precision * shift, scatter * (precision + 1) / (precision * df), df)
+
+
+def niw_log_evidence(rows, **prior):
+    return sum(float(niw_predictive(rows[:at], **prior).logpdf(rows[at])) for at in range(len(rows)))
+
+
+def by_subset(size, function):
+    return {
+        subset: function(list(subset))
+        for count in range(size + 1)
+        for subset in itertools.combinations(range(size), count)
+    }
+
+
+def blocks(labels):
+    return [tuple(np.flatnonzero(np.array(labels) == label)) for label in set(labels)]
+
+
+def exact_dp_posterior(rows, concentration, points, **prior):
+    """By enumeration: P(number of clusters), the co-clustering matrix and the predictive density at points."""
+    size = len(rows)
+    evidence = by_subset(size, lambda subset: niw_log_evidence(rows[subset], **prior))
+    density = by_subset(size, lambda subset: niw_predictive(rows[subset], **prior).pdf(points))
+    every = np.array(list(partitions(size)))
+    groups = [blocks(labels) for labels in every]
+    probability = special.softmax(
+        [
+            sum(np.log(concentration) + special.gammaln(len(block)) + evidence[block] for block in group)
+            for group in groups
+        ]
+    )
+    predictive = [concentration * density[()] + sum(len(block) * density[block] for block in group) for group in groups]
+    return (
+        np.bincount(every.max(1) + 1, probability),
+        np.tensordot(probability, every[:, :, None] == every[:, None, :], 1),
+        probability @ np.array(predictive) / (concentration + size),
+    )
+
+
+def stick_log_evidence(counts, concentration, discount):
+    counts = np.asarray(counts)
+    second = np.asarray(concentration)[..., None] + discount * np.arange(1, len(counts))
+    later = counts[::-1].cumsum()[::-1][1:]
+    return (special.betaln(1 - discount + counts[:-1], second + later) - special.betaln(1 - discount, second)).sum(-1)

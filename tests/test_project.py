@@ -1,0 +1,38 @@
+"""The direction of imports, and the examples in the manual."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ["models", "inference", "api", "experiments"]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+
+
+def imported_layers(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), "a relative import hides its layer"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for package, *rest in ((prefix + alias.name).split(".") for alias in node.names):
+                if package == "stickbreak":
+                    yield rest[0] if rest and rest[0] in LAYERS else "api"
+
+
+def test_imports_run_one_way():
+    assert list(imported_layers("import stickbreak\nfrom stickbreak import inference")) == [
+        "api",
+        "inference",
+    ]
+    for height, layer in enumerate(LAYERS):
+        for path in (ROOT / layer).rglob("*.py"):
+            assert set(imported_layers(path.read_text())) <= set(LAYERS[: height + 1]), path
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
