@@ -54,6 +54,11 @@ def fingerprint(data: Any) -> str:
     return digest.hexdigest()
 
 
+def tree_name(site: str) -> str:
+    """NumPyro's scopes put "/" in a name, which a DataTree and netCDF forbid."""
+    return site.replace("/", ".")
+
+
 def require_probability(prob: float) -> None:
     if not 0 < prob < 1:
         raise InputError(f"prob must lie between 0 and 1, not {prob}")
@@ -107,9 +112,12 @@ class Fit(ABC):
         drawn = {"posterior": posterior.quantities, "sample_stats": posterior.stats}
         thinned = {group: {name: v[:, ::stride] for name, v in arrays.items()} for group, arrays in drawn.items()}
         contents = {
-            name: arrays for name, arrays in (thinned | {"observed_data": self._observed()} | groups).items() if arrays
+            group: {tree_name(name): value for name, value in arrays.items()}
+            for group, arrays in (thinned | {"observed_data": self._observed()} | groups).items()
+            if arrays
         }
         dims, coords = self._axes()
+        dims = {tree_name(name): list(map(tree_name, axes)) for name, axes in dims.items()}
         tree: xr.DataTree = arviz_base.from_dict(contents, dims=dims, coords=coords, check_conventions=False)
         tree["posterior"].attrs.update(inference_library="stickbreak", method=self.method, info=json.dumps(self.info))
         return tree

@@ -49,7 +49,10 @@ def expectation(
 
 @jax.jit
 def _value_and_gradient(family: Family, params: Sites, log_weights: Float[Array, "K"], rows: Rows) -> Any:
-    wide_params, wide_log_weights = jax.tree.map(lambda array: array.astype(jnp.float64), (params, log_weights))
+    family, wide_params, wide_log_weights, rows = jax.tree.map(
+        lambda array: array.astype(jnp.float64) if array.dtype.kind == "f" else array,
+        (family, params, log_weights, rows),
+    )
     coefficients, pull_back = jax.vjp(family.coefficients, wide_params)
     total, statistics, counts = expectation(family, coefficients, wide_log_weights, rows)
     total += (jax.vmap(family.log_base)(rows) * rows.weight).sum()
@@ -62,6 +65,8 @@ def log_likelihood(family: Family, params: Sites, log_weights: Float[Array, "K"]
     It is worked in 64 bits even inside a 32-bit program: statistics such as x x^T cancel badly for a tight
     cluster far from the centre.
     """
+
+    family, rows = jax.tree.map(jnp.asarray, (family, rows))  # at the program's precision, like all that enters
 
     def value_and_gradient(point: Any) -> Any:
         with float64():

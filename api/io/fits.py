@@ -20,11 +20,10 @@ from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import InputError
 from stickbreak.models.mixture import DPMixture, PreparedMixture
 from stickbreak.models.table import Schema
-from stickbreak.results import FilePath, Fit, Run, fingerprint
+from stickbreak.results import FilePath, Fit, Run, fingerprint, tree_name
 
 FORMAT_VERSION = 1
 _VERSION_ATTRIBUTE = "stickbreak_format"
-_SLASH = "\N{DIVISION SLASH}"  # netCDF forbids "/" in a name, and NumPyro's scopes use it
 
 
 def save(fit: Fit, path: FilePath) -> Path:
@@ -32,6 +31,7 @@ def save(fit: Fit, path: FilePath) -> Path:
     method = (
         replace(run.method, guide=None) if isinstance(run.method, SVI) and callable(run.method.guide) else run.method
     )
+    sites = [*posterior.quantities, *posterior.states, *(fit.observed if isinstance(fit, FunctionFit) else ())]
     header: dict[str, Any] = {
         "method": specs.encode(method),
         "own_guide": method is not run.method,
@@ -41,6 +41,7 @@ def save(fit: Fit, path: FilePath) -> Path:
         "data_fingerprint": run.data_fingerprint,
         "stride": posterior.stride,
         "info": posterior.info,
+        "sites": {tree_name(name): name for name in sites if "/" in name},
     }
     groups = {
         "states": posterior.states,
@@ -55,10 +56,6 @@ def save(fit: Fit, path: FilePath) -> Path:
         }
     datasets = {name: node.to_dataset() for name, node in fit.to_tree().children.items()}
     datasets |= {name: _dataset(arrays) for name, arrays in groups.items()}
-    datasets = {
-        group: data.rename({name: str(name).replace("/", _SLASH) for name in data.variables})
-        for group, data in datasets.items()
-    }
     tree = xr.DataTree.from_dict(datasets)
     tree.attrs = {_VERSION_ATTRIBUTE: FORMAT_VERSION, "stickbreak": json.dumps(header)}
     checksums = {
@@ -81,7 +78,8 @@ def _model_specs(fit: MixtureFit) -> dict[str, Any]:
 
 
 def _dataset(arrays: Arrays) -> xr.Dataset:
-    return xr.Dataset({name: ([f"{name}_{axis}" for axis in range(np.ndim(v))], v) for name, v in arrays.items()})
+    named = {tree_name(name): value for name, value in arrays.items()}
+    return xr.Dataset({name: ([f"{name}_{axis}" for axis in range(np.ndim(v))], v) for name, v in named.items()})
 
 
 def load(path: FilePath, model: Any = None, data: Any = None, invariants: Invariants = None) -> Any:
@@ -102,7 +100,7 @@ def load(path: FilePath, model: Any = None, data: Any = None, invariants: Invari
                 )
             header = json.loads(tree.attrs["stickbreak"])
             groups = {
-                group: {str(name).replace(_SLASH, "/"): value.to_numpy() for name, value in node.data_vars.items()}
+                group: {header["sites"].get(name, name): value.to_numpy() for name, value in node.data_vars.items()}
                 for group, node in tree.children.items()
             }
         fit = _rebuild(header, groups)

@@ -28,7 +28,7 @@ def is_number(cells: pd.Series) -> pd.Series:
 def parse_columns(cells: pd.DataFrame, decimal: str | None) -> pd.DataFrame:
     """Blank the missing cells, and convert each column of numbers. Other columns stay text."""
     columns = {name: column.mask(is_missing(column)) for name, column in cells.items()}
-    numeric = [name for name, column in columns.items() if is_number(column.dropna().head(_SAMPLE)).mean() >= 0.5]
+    numeric = [name for name, column in columns.items() if _mostly_numbers(column)]
     proofs = {name: _proven_marks(columns[name]) for name in numeric}
     in_file = set().union(*proofs.values())
     for name in numeric:
@@ -43,6 +43,11 @@ def parse_columns(cells: pd.DataFrame, decimal: str | None) -> pd.DataFrame:
             )
         columns[name] = _converted(column, next(iter(marks)) if len(marks) == 1 else ".")
     return pd.DataFrame(columns)
+
+
+def _mostly_numbers(column: pd.Series) -> bool:
+    sample = column.dropna().head(_SAMPLE)
+    return bool(0 < len(sample) <= 2 * is_number(sample).sum())
 
 
 def _proven_marks(column: pd.Series) -> set[str]:

@@ -21,6 +21,7 @@ from stickbreak.models.base import InputError
 _TEXT = pd.StringDtype("pyarrow")
 _DELIMITERS = "\t;|,"
 _TOP_LINES = 200
+_DAMAGED_NUMBER = re.compile(r"^\W*\d|\d\W\d|^#|^[-+]?inf(inity)?$", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
 
 
@@ -91,6 +92,7 @@ def _text_cells(file: Path, delimiter: str | None, encoding: str) -> pd.DataFram
         text = stream.read()
     if "\0" in text:
         raise UnicodeError
+    text = re.sub(r"(?m)^ +$", "", text)  # in one column, such a line would be a missing cell
     top = [match[0] for match in islice(re.finditer(r".*\n?", text), _TOP_LINES)]
     delimiter, width = (delimiter, _usual_width(top, delimiter)[0]) if delimiter else _layout(top)
     records, skipped = csv.reader(top, delimiter=delimiter), 0
@@ -205,6 +207,8 @@ def _find_header(top: pd.DataFrame, header: bool | None) -> tuple[int | None, in
         return start, after(start)
     words = (~number & ~missing)[:, numeric]
     headings = [row for row in range(start, int((~text & filled.any(1)).argmax())) if filled[row].any()]
+    while width == 1 and len(headings) > 1 and _DAMAGED_NUMBER.search("".join(top.iloc[headings[-1]])):
+        headings.pop()  # in one column, only its look tells a bad first value from a header under a title
     if (
         len(headings) > 1
         and width > 1

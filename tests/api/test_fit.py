@@ -4,6 +4,7 @@ import arviz as az
 import arviz_plots
 import arviz_stats
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from matplotlib import pyplot
@@ -52,7 +53,8 @@ def test_truncation_grows_until_it_does_not_bind():
 
 def test_arviz_works_on_the_result_as_it_is(gibbs, svi):
     for fit in (gibbs, svi):
-        assert "num_clusters" in az.summary(fit.idata).index
+        assert "num_clusters" in arviz_stats.summary(fit.idata).index
+        assert "num_clusters" in az.summary(az.from_datatree(fit.idata) if az.__version__ < "1" else fit.idata).index
         loo = arviz_stats.loo(fit.idata, pointwise=True)
         np.testing.assert_allclose(loo.elpd / 120, fit.row_scores().mean(), atol=0.02)
     arviz_plots.plot_trace(gibbs.idata, var_names=["concentration"], backend="matplotlib")
@@ -109,8 +111,6 @@ def test_predictive_checks_pass_a_good_model_and_flag_a_bad_one(gibbs, blobs):
 
 
 def test_reweighted_sensitivity_matches_a_refit(gibbs, svi, blobs):
-    import numpyro.distributions as dist
-
     table = gibbs.prior_sensitivity()
     halved = sb.fit(DPMixture(concentration=dist.Gamma(2.0, 4.0)), blobs).idata.posterior["num_clusters"]
     error = gibbs.summary().eval("sd / ess_bulk ** 0.5")["num_clusters"]

@@ -7,6 +7,7 @@ from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 import stickbreak as sb
+from stickbreak.inference.mixture.run import default_method
 from stickbreak.models import Categorical, DPMixture, Gaussian, NegativeBinomial, Poisson, Product, StudentT
 from support import blob_labels, two_blobs
 
@@ -138,6 +139,6 @@ def test_families_that_are_not_conjugate_default_to_nuts():
     model = DPMixture(Product({"x": StudentT(), "n": NegativeBinomial()}), truncation=12)
     with pytest.raises(sb.InputError, match="not conjugate"):
         sb.fit(model, frame, "gibbs")
-    fit = sb.fit(model, frame)
-    assert fit.method == "nuts"
+    assert default_method(model.prepare(frame)) == sb.NUTS()
+    fit = sb.fit(model, frame, sb.NUTS(2, 150, 100))
     assert adjusted_rand_score(fit.labels, group) > 0.95

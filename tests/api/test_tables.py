@@ -71,6 +71,14 @@ def test_one_column_with_decimal_commas(read):
     assert read("velocity\n9,172\n9,35\n10\n") == {"velocity": [9.172, 9.35, 10]}
 
 
+def test_a_bad_first_value_is_not_taken_for_the_header(read):
+    assert read("Survey\nspeed\n#DIV/0!\n1.5\n  \n2.5\n") == {"speed": ["#DIV/0!", "1.5", "2.5"]}
+
+
+def test_an_empty_column(read):
+    assert read("a,b\n1,\n2,\n") == {"a": [1, 2], "b": [None, None]}
+
+
 def test_a_row_of_empty_cells_keeps_its_place_and_codes_keep_their_zeros(read):
     assert read("a,b\n007,2\n,\n3,4\n") == {"a": ["007", None, "3"], "b": [2, None, 4]}
 

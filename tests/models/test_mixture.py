@@ -29,6 +29,7 @@ def test_kernel_matches_direct_evaluation_for_a_tight_far_cluster_and_a_weightle
     rng = np.random.default_rng(0)
     prepared = DPMixture().prepare(np.r_[rng.normal(size=(2000, 2)), 8 + 1e-4 * rng.normal(size=(100, 2))])
     standard, family = prepared.standardise(prepared.values), prepared.program.family
+    standard = standard if wide else standard.astype(np.float32)
     params = {
         "standard_mean": np.array([[0, 0], standard[-1], [1, 1]], np.float32)[:, None],
         "precision_factor": np.array([[0, 0.2, 0], [9, 0.1, 9], [0, 0, 0]], np.float32)[:, None],
