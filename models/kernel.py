@@ -11,12 +11,12 @@ from stickbreak.models.families.base import Family
 from stickbreak.models.rows import Rows
 
 
-def normalise(scores: Float[Array, "K B"]) -> tuple[Float[Array, "B"], Float[Array, "K B"]]:
+def normalise(scores: Float[Array, "K B"], precision: Any = None) -> tuple[Float[Array, "B"], Float[Array, "K B"]]:
     """Each row's log-sum-exp over the components, and its responsibilities."""
     peak = scores.max(0)
-    scaled = jnp.exp(scores - peak)
+    scaled = jnp.exp((scores - peak).astype(precision or scores.dtype))  # nothing cancels from here on
     total = scaled.sum(0)
-    return peak + jnp.log(total), scaled * (1 / total)
+    return peak + jnp.log(total), (scaled * (1 / total)).astype(scores.dtype)
 
 
 def responsibilities(
@@ -27,17 +27,17 @@ def responsibilities(
 
 
 def expectation(
-    family: Family, coefficients: Any, log_weights: Float[Array, "K"], rows: Rows
+    family: Family, coefficients: Any, log_weights: Float[Array, "K"], rows: Rows, precision: Any = None
 ) -> tuple[Float[Array, ""], Any, Float[Array, "K"]]:
     """The summed log density, less `family.log_base`, and its gradients in the two arguments.
 
     For a conjugate family these are the expected sufficient statistics and the expected counts. Only one
-    block's responsibilities exist at a time.
+    block's responsibilities exist at a time, and their exponentials are taken at `precision`.
     """
 
     def add_block(totals: Any, block: Rows) -> tuple[Any, None]:
         scores, pull_back = jax.vjp(lambda point: family.score(point, block), coefficients)
-        log_density, shares = normalise(scores + log_weights[:, None])
+        log_density, shares = normalise(scores + log_weights[:, None], precision)
         shares = shares * block.weight
         terms = (log_density @ block.weight, pull_back(shares)[0], shares.sum(1))
         return jax.tree.map(jnp.add, totals, terms), None
@@ -54,7 +54,7 @@ def _value_and_gradient(family: Family, params: Sites, log_weights: Float[Array,
         (family, params, log_weights, rows),
     )
     coefficients, pull_back = jax.vjp(family.coefficients, wide_params)
-    total, statistics, counts = expectation(family, coefficients, wide_log_weights, rows)
+    total, statistics, counts = expectation(family, coefficients, wide_log_weights, rows, log_weights.dtype)
     total += (jax.vmap(family.log_base)(rows) * rows.weight).sum()
     return jax.tree.map(lambda array: array.astype(log_weights.dtype), (total, (pull_back(statistics)[0], counts)))
 

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from stickbreak.models.base import Module, NDArray
 
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 512
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 import resource
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import jax
@@ -59,25 +60,25 @@ def held_out() -> Iterator[Row]:
         yield {"data": name, **means, "gain_on_better": gains.mean(), "paired_error": stats.sem(gains)}
 
 
-def _gradient_seconds(model: Any, values: NDArray) -> float:
-    start, potential, *_ = initialize_model(jax.random.key(0), model, model_args=(values,))
-    evaluate = jax.jit(jax.value_and_grad(potential))
-    return float(np.median([timed(lambda: jax.block_until_ready(evaluate(start.z)))[1] for _ in range(31)][1:]))
+def _gradient_seconds(model: Any, values: NDArray, bits: int) -> float:
+    with jax.enable_x64(bits == 64):
+        start, potential, *_ = initialize_model(jax.random.key(0), model, model_args=(values,))
+        evaluate = jax.jit(jax.value_and_grad(potential))
+        jax.block_until_ready(evaluate(start.z))
+        times: list[float] = []
+        while sum(times) < 3:
+            times.append(timed(lambda: jax.block_until_ready(evaluate(start.z)))[1])
+    return float(np.median(times))
 
 
 def gradient() -> Iterator[Row]:
     """One compiled evaluation of the whole model's log density and gradient, as NumPyro's NUTS calls it."""
-    for num_rows, dim, sticks in ((10_000, 4, 20), (100_000, 10, 30)):
+    for (num_rows, dim, sticks), bits in product(((10_000, 4, 20), (100_000, 10, 30)), (64, 32)):
         values = stats.zscore(datasets.clustered(num_rows, dim, 10))
-        ours = fresh(_gradient_seconds, DPMixture(truncation=sticks), values)
-        theirs = fresh(_gradient_seconds, partial(peers.numpyro_full_mixture, sticks=sticks), values)
-        yield {
-            "data": f"{num_rows} x {dim}",
-            "sticks": sticks,
-            "ours_ms": 1e3 * ours,
-            "numpyro_ms": 1e3 * theirs,
-            "ratio": theirs / ours,
-        }
+        ours = fresh(_gradient_seconds, DPMixture(truncation=sticks), values, bits)
+        theirs = fresh(_gradient_seconds, partial(peers.numpyro_full_mixture, sticks=sticks), values, bits)
+        case = {"data": f"{num_rows} x {dim}", "sticks": sticks, "bits": bits}
+        yield case | {"ours_ms": 1e3 * ours, "numpyro_ms": 1e3 * theirs, "ratio": theirs / ours}
 
 
 def _smallest_ess(quantities: dict[str, NDArray]) -> float:
