@@ -167,6 +167,10 @@ class MixtureFit(Fit):
         if column not in self.columns and column not in range(len(self.columns)):
             raise InputError(f"the fit has no column {column!r}; it has {', '.join(self.columns)}")
         index = self.columns.index(column) if isinstance(column, str) else column
+        if not self.prepared.program.family.for_column(index).has_margins:
+            raise InputError(
+                f"column {self.columns[index]!r} has no density of its own: it is modelled given its row's total"
+            )
         points = self._grid(index) if grid is None else np.asarray(grid, float).ravel()
         values = np.full((len(points), len(self.columns)), np.nan)
         values[:, index] = points
@@ -239,12 +243,8 @@ class MixtureFit(Fit):
         return {"log_density": ["probe"], "obs": ["row", "column"]}, coords
 
     def _is_small(self) -> bool:
-        posterior = self.run.posterior
-        return (
-            self.has_model
-            and posterior.stride == 1
-            and int(np.prod(posterior.shape)) * len(self.values) <= POINTWISE_CELLS
-        )
+        kept = self.run.posterior.states["counts"][..., 0].size
+        return self.has_model and kept * len(self.values) <= POINTWISE_CELLS
 
     def _pointwise_tree(self) -> xr.DataTree:
         posterior = self.run.posterior

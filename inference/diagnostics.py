@@ -164,7 +164,7 @@ def _optimisation(posterior: Posterior) -> list[Finding]:
         ),
         _finding(
             "restarts",
-            agreeing > 0 and agreeing + 1 >= len(shifts) / 2,
+            agreeing > 0 and 2 * (agreeing + 1) >= len(shifts) + 1,
             f"{agreeing} of {len(shifts)} other restarts found the best one's answer, to within "
             f"{MAX_RESTART_SHIFT:g} posterior standard deviation.",
             "The fit is one of several local optima and its intervals leave the others out. Raise `restarts`, "

@@ -89,6 +89,8 @@ class Function:
         return chains.sample(sampler, sampler.start(method.chains or chains.DEFAULT_CHAINS, rng), progress)
 
     def extend(self, method: Any, earlier: Posterior, draws: int, progress: Progress) -> Posterior:
+        if not callable(self.invariants) and set(earlier.quantities) - set(_unobserved(self._prior_trace)):
+            raise InputError("this fit was made with an invariants function: pass that to load() as invariants=")
         if isinstance(method, SVI):
             return restarts.extend(self._optimiser(method).sampler(earlier.resume), earlier, draws, progress)
         sampler = GenericNUTS(self.model, self.arguments, method, self._record, earlier.info)

@@ -14,6 +14,14 @@ def require_count(name: str, value: Any, least: int = 1) -> None:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
+def _settle_counts(method: Any, **least: int) -> None:
+    """Check the options that count, and turn NumPy integers into plain ones, which JSON can hold."""
+    for name, smallest in least.items():
+        value = getattr(method, name)
+        require_count(name, value, smallest)
+        object.__setattr__(method, name, None if value is None else int(value))
+
+
 @dataclass(frozen=True)
 class _Chains:
     chains: int | None = None
@@ -21,9 +29,7 @@ class _Chains:
     warmup: int | None = None
 
     def __post_init__(self) -> None:
-        require_count("chains", self.chains)
-        require_count("draws", self.draws)
-        require_count("warmup", self.warmup, 0)
+        _settle_counts(self, chains=1, draws=1, warmup=0)
 
 
 @dataclass(frozen=True)
@@ -66,8 +72,7 @@ class SVI:
     name: ClassVar[str] = "svi"
 
     def __post_init__(self) -> None:
-        for option in ("steps", "batch_size", "draws", "restarts"):
-            require_count(option, getattr(self, option))
+        _settle_counts(self, steps=1, batch_size=1, draws=1, restarts=1)
         if not (self.guide is None or callable(self.guide) or self.guide in GUIDES):
             raise InputError(f"guide must be one of {', '.join(GUIDES)} or a function, not {self.guide!r}")
 

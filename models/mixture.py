@@ -142,6 +142,7 @@ class DPMixture:
             raise InputError(f"discount must be at least 0 and below 1, not {self.discount}")
         if self.truncation is not None and self.truncation not in range(2, MAX_TRUNCATION + 1):
             raise InputError(f"truncation must be a whole number from 2 to {MAX_TRUNCATION}, not {self.truncation}")
+        object.__setattr__(self, "truncation", self.truncation and int(self.truncation))
         if self.columns is not None:
             names = tuple(map(str, [self.columns] if isinstance(self.columns, str) else self.columns))
             if not names or len(set(names)) < len(names) or self.family.named_columns():
@@ -167,14 +168,14 @@ class DPMixture:
             self.family.bind(used, schema.levels),
             self._concentration(len(used)),
             float(self.discount),
-            int(self.truncation or DEFAULT_TRUNCATION),
+            self.truncation or DEFAULT_TRUNCATION,
         )
         return PreparedMixture(program, schema, values)
 
     def __call__(self, data: Any, simulate: bool = False) -> None:
         """The NumPyro program, with labels summed out. `simulate` draws a table like `data` as site "obs"."""
         prepared = data if isinstance(data, PreparedMixture) else self.prepare(data)
-        program = replace(prepared.program, truncation=int(self.truncation or prepared.program.truncation))
+        program = replace(prepared.program, truncation=self.truncation or prepared.program.truncation)
         if simulate:
             log_weights, params = program.prior()
             like = jnp.asarray(prepared.filled(prepared.values))

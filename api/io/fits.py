@@ -130,7 +130,7 @@ def _rebuild(header: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
 
 
 def _lost_guide(*_: Any) -> None:
-    raise InputError("a saved fit does not hold your own guide, so it cannot draw more; fit again with more `draws`")
+    raise InputError("a saved fit does not hold your own guide, so it cannot be run again; fit anew")
 
 
 def _with_model(fit: Fit, model: Any, data: Any, invariants: Invariants) -> Fit:

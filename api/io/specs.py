@@ -3,7 +3,6 @@
 from dataclasses import fields
 from typing import Any
 
-import jax
 import numpy as np
 import numpyro.distributions as dist
 
@@ -47,10 +46,9 @@ class UserCodeError(Exception):
 
 def encode(value: Any) -> Any:
     kind = type(value).__name__
-    if isinstance(value, np.ndarray | jax.Array):
-        return {"type": "array", "values": value.tolist()}
-    if isinstance(value, np.generic):
-        return value.item()
+    if hasattr(value, "__array__"):
+        array = np.asarray(value)
+        return {"type": "array", "values": array.tolist()} if array.ndim else array.item()
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, tuple | list):

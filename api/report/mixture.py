@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 
 from stickbreak import wording
 from stickbreak.mixture_fit import MixtureFit
-from stickbreak.models.families.discrete import Multinomial
 from stickbreak.plots import mixture as plots
 from stickbreak.report.blocks import Block, Section, picture, table
 from stickbreak.results import Fit
@@ -43,8 +42,7 @@ def findings(fits: Mapping[str, Fit]) -> list[Section]:
 
 def _has_margins(fit: MixtureFit) -> bool:
     family = fit.prepared.program.family
-    conditioned = any(isinstance(family.for_column(index), Multinomial) for index in range(family.dim))
-    return not conditioned and family.dim <= _WIDEST_FOR_MARGINS
+    return family.dim <= _WIDEST_FOR_MARGINS and all(family.for_column(at).has_margins for at in range(family.dim))
 
 
 def checks(fit: Fit) -> list[Section]:

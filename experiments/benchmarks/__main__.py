@@ -1,13 +1,20 @@
 """Run the benchmarks and print each ratio."""
 
 import argparse
+import sys
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from stickbreak.experiments.benchmarks import mixture
 from stickbreak.experiments.script import show
 from stickbreak.models.base import InputError
+
+
+def _noted(row: dict[str, Any]) -> dict[str, Any]:
+    print(f"  done: {row}", file=sys.stderr)
+    return row
 
 
 def main() -> None:
@@ -21,7 +28,7 @@ def main() -> None:
     for name in options.names or known:
         print(f"{name}: {known[name].__doc__}", flush=True)
         try:
-            show(pd.DataFrame(known[name]()), options.output / f"{name}.csv")
+            show(pd.DataFrame(map(_noted, known[name]())), options.output / f"{name}.csv")
         except InputError as error:
             parser.exit(1, f"error: {error}\n")
 

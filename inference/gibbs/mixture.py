@@ -12,7 +12,8 @@ from stickbreak.inference.gibbs import split_merge
 from stickbreak.inference.gibbs.ordering import reorder
 from stickbreak.inference.gibbs.scalars import lattice_step, log_scale_prior
 from stickbreak.inference.gibbs.split_merge import Clusters
-from stickbreak.models.base import Sites
+from stickbreak.inference.workers import uses_handlers
+from stickbreak.models.base import NDArray, Sites
 from stickbreak.models.families.base import ConjugateFamily, Family
 from stickbreak.models.mixture import MixtureProgram
 from stickbreak.models.random import as_key, categorical
@@ -47,6 +48,30 @@ def hyper_log_density(family: Family, hyper: Float[Array, "M H"], coefficients: 
 def sample_prior(key: PRNGKeyArray, program: MixtureProgram, hyper: Float[Array, "H"]) -> Sites:
     sites: Sites = numpyro.handlers.seed(program.family.prior, key)(program.truncation, hyper)
     return sites
+
+
+def first_hyper(family: Family) -> Float[NDArray, "H"]:
+    """Small prior scales, so that the starting clusters take their shape from their rows and not the prior."""
+    means, scales = family.hyperprior()
+    return np.asarray(means - 3 * scales)
+
+
+def blank_state(program: MixtureProgram, concentration: float = 1.0) -> State:
+    """A state of the right shapes, whose parameters are yet to be drawn."""
+    seed = np.zeros(2, np.uint32)
+    means = program.family.hyperprior()[0]
+    conjugate = isinstance(program.family, ConjugateFamily)
+    shapes = jax.eval_shape(uses_handlers(lambda: sample_prior(as_key(seed), program, means)))
+    params = {name: np.zeros(site.shape) for name, site in shapes.items()}
+    hyper = first_hyper(program.family) if conjugate else means
+    return State(
+        seed,
+        np.float64(concentration),
+        np.zeros(program.truncation),
+        hyper,
+        params,
+        np.zeros(program.truncation),
+    )
 
 
 def sweeps(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], state: State, count: int) -> State:

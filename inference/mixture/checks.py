@@ -20,14 +20,15 @@ from stickbreak.models.mixture import PreparedMixture
 REPLICATES = 200
 _CHANGES = (("halved", 0.5), ("doubled", 2.0))
 _CHECKED_ROWS = 2000
+_CHECKED_CELLS = 40_000
 _CHECKED_PAIRS = 10
 _RELIABLE_SHARE = 0.1
 
 
 def replicate(
-    prepared: PreparedMixture, posterior: Posterior, most_rows: int = _CHECKED_ROWS
+    prepared: PreparedMixture, posterior: Posterior, most_rows: int
 ) -> tuple[Float[NDArray, "N D"], Float[NDArray, "S N D"]]:
-    """The data, or a random part of large data, and simulated copies with the same cells missing."""
+    """The data, or a random `most_rows` of them, and simulated copies with the same cells missing."""
     rng = np.random.default_rng(0)
     values = prepared.values
     if len(values) > most_rows:
@@ -38,7 +39,9 @@ def replicate(
 
 
 def predictive_checks(prepared: PreparedMixture, posterior: Posterior) -> pd.DataFrame:
-    values, copies = replicate(prepared, posterior)
+    values, copies = replicate(
+        prepared, posterior, int(np.clip(_CHECKED_CELLS // prepared.values.shape[1], 50, _CHECKED_ROWS))
+    )
     rows = []
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a constant has no correlation
         for column, name, statistic in _statistics(prepared, np.concatenate([values[None], copies])):

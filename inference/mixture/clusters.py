@@ -88,8 +88,9 @@ def summarise(predictor: Predictor, clustering: Clustering, prob: float = 0.9) -
     for name, value in described.items():
         draws, mean = pooled(value), described.get(name.removesuffix("sd") + "mean")
         if name.endswith("sd") and mean is not None:  # the spread between its components counts too
-            between = (mean[:, :, None] - pooled(mean)[:, None]) ** 2
-            draws = np.sqrt(pooled(value**2) + np.einsum("stc,stcw->scw", shares, between))
+            by_cluster = zip(shares.transpose(2, 0, 1), pooled(mean).swapaxes(0, 1), strict=True)
+            between = [np.einsum("st,stw->sw", share, (mean - centre[:, None]) ** 2) for share, centre in by_cluster]
+            draws = np.sqrt(pooled(value**2) + np.stack(between, 1))
         entries.append((name.rpartition(".")[2], parameter_labels(predictor.prepared, name, value.shape[2]), draws))
     frames = []
     for name, columns, draws in entries:

@@ -134,7 +134,10 @@ def _labels(family: Family, seeds: Array, coefficients: Any, log_weights: Array,
 @jax.jit
 def _memberships(family: Family, mapping: Array, coefficients: Any, log_weights: Array, block: Rows, _: int) -> Array:
     def add(total: Array, draw: Any) -> tuple[Array, None]:
-        return total + draw[0].T @ kernel.responsibilities(family, draw[1], draw[2], block)[1], None
+        scores = family.score(draw[1], block) + draw[2][:, None]
+        # Capped, so that a row far from every cluster still has a nearest one: its shares do not underflow.
+        shares = jnp.exp(jnp.minimum(scores - jnp.where(draw[0].any(1)[:, None], scores, -jnp.inf).max(0), 600))
+        return total + draw[0].T @ shares / shares.sum(0), None
 
     zeros = jnp.zeros((mapping.shape[2], len(block.weight)))
     return jax.lax.scan(add, zeros, (mapping, coefficients, log_weights))[0] / len(mapping)

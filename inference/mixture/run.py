@@ -10,11 +10,11 @@ from numpyro.infer.util import unconstrain_fn
 
 from stickbreak.inference import chains
 from stickbreak.inference.diagnostics import MAX_LAST_STICK
-from stickbreak.inference.gibbs.mixture import State, with_counts
+from stickbreak.inference.gibbs.mixture import State, blank_state, with_counts
 from stickbreak.inference.methods import NUTS, SVI, Gibbs, Method
 from stickbreak.inference.mixture import invariants, truncation
 from stickbreak.inference.mixture.sampler import MixtureSampler
-from stickbreak.inference.mixture.starts import blank_state, start_chains
+from stickbreak.inference.mixture.starts import start_chains
 from stickbreak.inference.nuts.mixture import latent_sites, with_sites
 from stickbreak.inference.posterior import Draw, Posterior
 from stickbreak.inference.svi import autoguide, restarts
@@ -86,15 +86,18 @@ def _fit_guide(
     rng: np.random.Generator,
     progress: Progress,
 ) -> Posterior:
+    named = autoguide.is_named(method.guide)
     if isinstance(prepared.program.family, ConjugateFamily) and method.guide in (None, "conjugate"):
-        return restarts.best_of(
-            variational.restarts(prepared, sticks, method, rng, progress), method.draws, rng, progress
+        runs = variational.restarts(prepared, sticks, method, rng, progress)
+    else:
+        count = method.restarts or 2
+        states = [state for state, _ in start_chains(prepared, sticks, Gibbs(count), rng, progress)[1]] if named else []
+        sticks = len(states[0].counts) if named else sticks or DEFAULT_TRUNCATION
+        runs = _optimiser(model, prepared, sticks, method, states).restarts(
+            count, {"truncation": sticks}, rng, progress
         )
-    count, named = method.restarts or 2, autoguide.is_named(method.guide)
-    states = [state for state, _ in start_chains(prepared, sticks, Gibbs(count), rng, progress)[1]] if named else []
-    sticks = len(states[0].counts) if named else sticks or DEFAULT_TRUNCATION
-    runs = _optimiser(model, prepared, sticks, method, states).restarts(count, {"truncation": sticks}, rng, progress)
     posterior = restarts.best_of(runs, method.draws, rng, progress)
+    sticks = int(posterior.info["truncation"])
     larger = truncation.at_least(sticks + 1, len(prepared.informative))
     binds = posterior.stats["last_stick_occupied"].mean() > MAX_LAST_STICK
     if binds and named and model.truncation is None and larger > sticks:

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 
 from stickbreak.inference.chains import Plan, Sampler, chunked
 from stickbreak.inference.diagnostics import MAX_LAST_STICK
-from stickbreak.inference.gibbs.mixture import State, sweeps, with_counts
+from stickbreak.inference.gibbs.mixture import State, blank_state, sweeps, with_counts
 from stickbreak.inference.methods import NUTS, Gibbs
 from stickbreak.inference.mixture import invariants, truncation
 from stickbreak.inference.nuts.mixture import MAX_DEPTH, Tuning, first_tuning, trajectory
@@ -77,14 +77,16 @@ class MixtureSampler(Sampler):
     unpinned: Any
     monitor: invariants.Monitor
     num_rows: int
+    component_size: int
     may_grow: bool
 
     @classmethod
     def of(cls, prepared: PreparedMixture, method: NUTS | Gibbs, sticks: int, may_grow: bool) -> Self:
         program = replace(prepared.program, truncation=sticks)
+        size = sum(value[0].size for value in blank_state(program).params.values())
         program, rows, unpinned = jax.device_put((program, prepared.rows, np.full(prepared.rows.weight.shape, -1)))
         return cls(
-            method, program, rows, unpinned, invariants.Monitor.of(prepared), len(prepared.informative), may_grow
+            method, program, rows, unpinned, invariants.Monitor.of(prepared), len(prepared.informative), size, may_grow
         )
 
     @property
@@ -94,7 +96,7 @@ class MixtureSampler(Sampler):
     @property
     def _work(self) -> float:
         """Roughly the arithmetic in one sweep."""
-        return (self.num_rows + 100) * self.program.truncation * (40 + self.program.family.dim**2 / 2)
+        return (self.num_rows + 100) * self.program.truncation * (40 + self.component_size)
 
     @property
     def _sweeps(self) -> int:

@@ -8,10 +8,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
-from scipy import optimize
 
 from stickbreak.inference.chains import DEFAULT_CHAINS
-from stickbreak.inference.gibbs.mixture import State, memberships, sample_prior
+from stickbreak.inference.gibbs.mixture import State, blank_state, memberships, sample_prior
 from stickbreak.inference.methods import NUTS, Gibbs
 from stickbreak.inference.mixture import seeding, truncation
 from stickbreak.inference.mixture.sampler import Chain, MixtureSampler
@@ -22,7 +21,6 @@ from stickbreak.models.families.base import ConjugateFamily
 from stickbreak.models.mixture import MixtureProgram, PreparedMixture
 from stickbreak.models.random import as_key, new_seed
 from stickbreak.models.rows import Rows
-from stickbreak.models.sticks import expected_clusters
 
 _REFINE_FROM_ROWS = 500
 _UNREFINED_CLUSTERS = 10
@@ -49,11 +47,11 @@ def start_chains(
         partitions = [_seeded(prepared, sticks, stream) for stream in rng.spawn(count)]
     partitions = [np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels] for labels in partitions]
     clusters = [int(labels.max()) + 1 for labels in partitions]
-    concentration = _likely_concentration(prepared, float(np.median(clusters)))
+    concentration = truncation.likely_concentration(prepared, float(np.median(clusters)))
     if sticks is None:
         # The posterior holds more clusters than an optimum does, and growing later means compiling again.
         spread = np.exp(np.array([0, 2]) / np.sqrt(max(clusters)) * program.learns_concentration)
-        likely = _likely_concentration(prepared, max(*clusters, 0 if refined else _UNREFINED_CLUSTERS))
+        likely = truncation.likely_concentration(prepared, max(*clusters, 0 if refined else _UNREFINED_CLUSTERS))
         sticks = truncation.sufficient(likely * spread, program.discount, num_rows)
         sticks = truncation.at_least(max(sticks, max(clusters) + 8), num_rows)
     sampler = MixtureSampler.of(prepared, method, sticks, may_grow)
@@ -72,41 +70,11 @@ def start_chains(
     return sampler, in_parallel(settle, list(zip(partitions, new_seed(rng, count), strict=True)), progress)
 
 
-def blank_state(program: MixtureProgram, concentration: float = 1.0) -> State:
-    seed = np.zeros(2, np.uint32)
-    means = program.family.hyperprior()[0]
-    conjugate = isinstance(program.family, ConjugateFamily)
-    shapes = jax.eval_shape(uses_handlers(lambda: sample_prior(as_key(seed), program, means)))
-    params = {name: np.zeros(site.shape) for name, site in shapes.items()}
-    hyper = variational.first_hyper(program.family) if conjugate else means
-    return State(
-        seed,
-        np.float64(concentration),
-        np.zeros(program.truncation),
-        hyper,
-        params,
-        np.zeros(program.truncation),
-    )
-
-
 def _seeded(prepared: PreparedMixture, sticks: int | None, rng: np.random.Generator) -> Int[NDArray, "N"]:
     rows = seeding.shuffled(prepared, rng)
     most = sticks or truncation.cap(len(rows)) // 2
     labels = seeding.seed_labels(prepared, rows, min(int(rng.integers(4, 9)), most), most, rng)
     return np.asarray(labels[np.argsort(rows)])
-
-
-def _likely_concentration(prepared: PreparedMixture, clusters: float) -> float:
-    program, num_rows = prepared.program, len(prepared.informative)
-    if not program.learns_concentration:
-        return float(program.concentration)
-    best = optimize.minimize_scalar(
-        lambda log_value: abs(expected_clusters(np.exp(log_value), num_rows, program.discount) - clusters),
-        bounds=(-1, np.log(clusters) / 1.5),
-    )
-    support = program.concentration.support
-    low, high = float(support.lower_bound), float(getattr(support, "upper_bound", np.inf))
-    return float(np.clip(np.exp(best.x), low + min(0.1, (high - low) / 10), low + 0.9 * (high - low)))
 
 
 @jax.jit

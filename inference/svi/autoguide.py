@@ -89,7 +89,8 @@ class Optimiser:
             direction, remembered = self._adam.update(gradient, memory)
             moved = jax.tree.map(lambda old, change: old - rate * self._damping(old) * change, params, direction)
             finite = jnp.isfinite(value + optax.tree.norm(gradient))
-            return jax.tree.map(partial(jnp.where, finite), (moved, remembered), both[0]), losses.at[index].set(value)
+            kept = jax.tree.map(partial(jnp.where, finite), (moved, remembered), both[0])
+            return kept, losses.at[index].set(jnp.where(finite, value, jnp.inf))
 
         after: tuple[Any, Array] = jax.lax.fori_loop(0, steps, step, (carry, jnp.zeros(_WINDOW)))
         return after
@@ -140,7 +141,7 @@ class Optimiser:
                 )
                 carry, window = self._window(carry, new_seed(streams[index]), rate, size)
                 losses = np.asarray(window)[:size]
-                typical = float(np.median(np.nan_to_num(losses, nan=np.inf)))
+                typical = float(np.median(losses))
                 level += size == _WINDOW and np.isfinite(typical) and typical >= earlier
                 earlier, steps = typical, steps + size
                 progress.advance(size)

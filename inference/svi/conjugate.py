@@ -6,7 +6,8 @@ are remembered (Hughes and Sudderth, 2013), so a step replaces only its own shar
 and the lower bound is exact at every step, which is what lets merges and deletions be judged.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -61,6 +62,7 @@ def _concentration_grid(program: MixtureProgram, counts: Float[Array, "T"]) -> t
 
 
 def _global_step(program: Any, memory: Memory) -> tuple[Expected, Float[Array, ""], Float[Array, "H"]]:
+    """The expectations, the bound and better hyperparameters, from a memory of any grouping of the batches."""
     family, counts = program.family, memory.counts.sum(0)
     order = jnp.argsort(-counts)  # the bound is highest with the largest clusters on the first sticks
 
@@ -81,25 +83,35 @@ def ascend(
     program: MixtureProgram, batches: Rows, memory: Memory, active: int, steps: int, tolerance: float
 ) -> Outcome:
     """Cycle through the first `active` batches, until a pass raises the bound by less than `tolerance`."""
+    # Totals are summed afresh, since subtracting a far outlier's statistics would leave only rounding error.
+    # Summing within groups of batches, then over the groups, keeps that cheap when the batches are many.
+    count = len(memory.entropy)
+    width = math.isqrt(count)
 
-    def step(outcome: Outcome) -> Outcome:
-        memory, batch = outcome.memory, outcome.steps % active
-        expected, bound, hyper = _global_step(program, memory)
+    def group_totals(memory: Memory, group: Array) -> list[Array]:
+        members = group * width + np.arange(width)
+        return [jnp.take(shares, members, 0, mode="fill", fill_value=0).sum(0) for shares in memory[:3]]
+
+    def with_entry(memory: Memory, at: Array, entry: Sequence[Array], hyper: Array) -> Memory:
+        statistics, counts, entropy = (old.at[at].set(new) for old, new in zip(memory[:3], entry, strict=True))
+        return Memory(statistics, counts, entropy, hyper)
+
+    def step(carry: tuple[Outcome, Memory]) -> tuple[Outcome, Memory]:
+        outcome, groups = carry
+        batch = outcome.steps % active
+        expected, bound, hyper = _global_step(program, groups)
         total, statistics, counts = kernel.expectation(program.family, *expected, batches[batch])
         entropy = total - (expected.coefficients * statistics).sum() - expected.log_weights @ counts
-        statistics, counts = memory.statistics.at[batch].set(statistics), memory.counts.at[batch].set(counts)
+        memory = with_entry(outcome.memory, batch, (statistics, counts, entropy), hyper)
         known = (batch == 0) & (outcome.steps > 0)  # every batch has been visited since the last move
-        return Outcome(
-            Memory(statistics, counts, memory.entropy.at[batch].set(entropy), hyper),
-            expected,
-            jnp.where(known, bound, outcome.bound),
-            outcome.steps + 1,
-            known & (jnp.abs(bound - outcome.bound) < tolerance),
-        )
+        converged = known & (jnp.abs(bound - outcome.bound) < tolerance)
+        outcome = Outcome(memory, expected, jnp.where(known, bound, outcome.bound), outcome.steps + 1, converged)
+        return outcome, with_entry(groups, batch // width, group_totals(memory, batch // width), hyper)
 
     start = Outcome(memory, Expected(memory.statistics[0], memory.counts[0]), -jnp.inf, 0, False)
-    last: Outcome = jax.lax.while_loop(lambda outcome: (outcome.steps < steps) & ~outcome.converged, step, start)
-    return last
+    statistics, counts, entropy = jax.vmap(group_totals, (None, 0))(memory, jnp.arange(-(-count // width)))
+    groups = Memory(statistics, counts, entropy, memory.hyper)
+    return jax.lax.while_loop(lambda carry: (carry[0].steps < steps) & ~carry[0].converged, step, (start, groups))[0]
 
 
 @jax.jit

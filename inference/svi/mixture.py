@@ -7,8 +7,9 @@ from typing import TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
+from stickbreak.inference.gibbs.mixture import first_hyper
 from stickbreak.inference.methods import SVI
 from stickbreak.inference.mixture import invariants, seeding, truncation
 from stickbreak.inference.posterior import Draw
@@ -16,8 +17,7 @@ from stickbreak.inference.svi.conjugate import Guide, Memory, Outcome, guide_sam
 from stickbreak.inference.svi.restarts import Restart, Sample
 from stickbreak.inference.svi.search import Search
 from stickbreak.inference.workers import Progress, in_parallel
-from stickbreak.models.base import NDArray
-from stickbreak.models.families.base import Family
+from stickbreak.models.base import InputError, NDArray
 from stickbreak.models.mixture import MixtureProgram, PreparedMixture
 from stickbreak.models.rows import Rows, block_size
 
@@ -27,12 +27,6 @@ _FULL_BATCH_ROWS = 2**14
 _BATCH_ROWS = 2**13
 _MOST_SEEDS = 24
 _ROWS_PER_SEED = 15
-
-
-def first_hyper(family: Family) -> Float[NDArray, "H"]:
-    """Small prior scales, so that the starting clusters take their shape from their rows and not the prior."""
-    means, scales = family.hyperprior()
-    return np.asarray(means - 3 * scales)
 
 
 def minibatches(prepared: PreparedMixture, order: Int[NDArray, "N"], size: int | None) -> tuple[Rows, NDArray]:
@@ -66,6 +60,8 @@ def _searches(
     num_rows = len(order)
     batches, position = minibatches(prepared, order, method.batch_size)
     count, batch_rows = len(batches.weight), int(np.prod(batches.weight.shape[1:]))
+    if count > 1 and method.steps and method.steps < count + 2:
+        raise InputError(f"steps must be at least {count + 2}, so that each of the {count} minibatches is visited")
     # A sample comes first: it finds the clusters at a fraction of the cost.
     sampled = int(position[min(num_rows, seeding.SAMPLE_ROWS) - 1]) // batch_rows + 1
     seeded = np.flatnonzero(position < sampled * batch_rows)
@@ -73,11 +69,16 @@ def _searches(
     fewest = min(num_rows // _ROWS_PER_SEED + 2, _MOST_SEEDS, most)
     streams = rng.spawn(method.restarts or (4 if count == 1 else 2))
     starts = in_parallel(partial(seeding.seed_labels, prepared, order[seeded], fewest, most), streams, progress)
-    size = sticks or truncation.at_least(max(labels.max() for labels in starts) + 8, num_rows)
+    seeds = max(int(labels.max()) + 1 for labels in starts)
+    # The guide packs its clusters onto the first sticks, so the last need only have a negligible prior weight.
+    negligible = truncation.sufficient(truncation.likely_concentration(prepared, seeds), prepared.program.discount, 1)
+    size = sticks or truncation.at_least(max(seeds + 7, negligible), num_rows)
     program = jax.device_put(replace(prepared.program, truncation=size))
 
     def run(index: int) -> Result:
-        search = Search(program, batches, streams[index], progress, sticks is None, method.steps or np.inf, sampled)
+        budget = method.steps or np.inf
+        reserved = min(budget - 1, max(2 * count + 1, (method.steps or 0) // 2)) if sampled < count else 0
+        search = Search(program, batches, streams[index], progress, sticks is None, budget - reserved, sampled)
         share = (np.arange(count) < sampled) / sampled
         statistics = search.statistics(position[seeded], starts[index])
         counts = np.bincount(starts[index], minlength=size)
@@ -86,9 +87,8 @@ def _searches(
         )
         outcome = search.improve(memory, deletions=True)
         if sampled < count:
-            search.active = count
-            if search.steps_left > 0:
-                outcome = search.improve(outcome.memory, deletions=False)
+            search.active, search.steps_left = count, search.steps_left + reserved
+            outcome = search.improve(outcome.memory, deletions=False)
         return conclude(search, outcome, position[np.argsort(order)])
 
     return in_parallel(run, range(len(streams)), progress)
@@ -115,8 +115,7 @@ def restarts(
         outcome, guide = search.finish(outcome, exact_steps=method.steps is not None)
         info = {"guide": "conjugate", "truncation": len(guide.counts), "batches": search.active}
         bound, converged = float(outcome.bound), bool(outcome.converged)
-        complete = guide.counts.sum() > len(prepared.informative) - 0.5
-        return Restart(sampler(prepared, guide), bound, search.steps, bool(converged and complete), info, list(guide))
+        return Restart(sampler(prepared, guide), bound, search.steps, converged, info, list(guide))
 
     progress.begin("optimising")
     return _searches(prepared, sticks, method, rng, progress, conclude)

@@ -20,6 +20,7 @@ _LIVE = 0.5
 """The expected count from which a component takes part in moves."""
 _TRIAL_PASSES = 12
 _FINAL_PASSES = 1000
+_STEPS_AT_ONCE = 200  # few enough for the progress bar to move and an interrupt to be heard
 _ROUNDS = 8
 _FAILURES = 2
 _BIRTHS = 6
@@ -90,11 +91,13 @@ class Search:
 
     def finish(self, outcome: Outcome, exact_steps: bool) -> tuple[Outcome, Guide]:
         """Converge, or with `exact_steps` use up the steps that were asked for."""
-        if self.steps_left > 0:
-            outcome = self.ascend(outcome.memory, _FINAL_PASSES, _FINE)
-        if exact_steps and self.steps_left > 0:
-            rest = self.ascend(outcome.memory, int(self.steps_left), 0.0)
-            outcome = rest._replace(bound=max(rest.bound, outcome.bound), converged=outcome.converged)
+        converged, passes = False, 0
+        at_once = max(_TRIAL_PASSES // 4, _STEPS_AT_ONCE // self.active)
+        while self.steps_left > 0 and (exact_steps or not (converged or passes >= _FINAL_PASSES)):
+            later = self.ascend(outcome.memory, at_once, 0.0 if converged else _FINE)
+            converged, passes = converged or bool(later.converged), passes + at_once
+            outcome = later._replace(bound=max(later.bound, outcome.bound))  # part of a pass gives no bound
+        outcome = outcome._replace(converged=converged)
         memory, facts = outcome.memory, self.survey(outcome)
         order = np.argsort(-memory.counts.sum(0), kind="stable")
         totals = memory.statistics.sum(0)[order], memory.counts.sum(0)[order]

@@ -34,6 +34,8 @@ class Family(Module, ABC):
     categorical: ClassVar[bool] = False
     """Whether columns hold labels, which reach the family as the codes 0, 1, 2, ..."""
     continuous: ClassVar[bool] = True
+    has_margins: ClassVar[bool] = True
+    """Whether a column has a density of its own, rather than one given the rest of its row."""
 
     @abstractmethod
     def prior(self, num_components: int, hyper: Float[Array, "H"]) -> Sites:

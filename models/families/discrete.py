@@ -128,6 +128,8 @@ class Multinomial(CountFamily, _Dirichlet):
     A row with missing cells has an unknown total, so its other cells count as a multinomial of their own.
     """
 
+    has_margins: ClassVar[bool] = False
+
     def bind(self, values: Float[NDArray, "N D"], levels: Sequence[Sequence[str]]) -> Self:
         if values.shape[1] < 2:
             raise InputError("a multinomial needs at least two columns of counts; use Poisson for one")

@@ -69,8 +69,8 @@ class Elliptical(Family):
                 f"{dim} columns are too many for a full covariance (the limit is {MAX_FULL_COLUMNS}); "
                 "use a diagonal covariance or fewer columns"
             )
-        if self.dof is not None and self.dof <= size - 1:
-            raise InputError(f"dof must exceed {size - 1} for {size} columns, not {self.dof}")
+        if self.dof is not None and self.dof < size - 0.75:  # a proper prior below this draws variances that overflow
+            raise InputError(f"dof must be at least {size - 0.75} for a covariance of size {size}, not {self.dof}")
         centre, spread, step = np.array([scaling.column_scales(column) for column in values.T]).T
         standard = (values - centre) / spread
         if np.nanmax(np.abs(standard)) > _LARGEST_STANDARD_VALUE:

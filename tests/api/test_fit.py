@@ -1,8 +1,11 @@
 """What a user does with a mixture's fit."""
 
+from dataclasses import replace
+
 import arviz as az
 import arviz_plots
 import arviz_stats
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -11,6 +14,9 @@ from matplotlib import pyplot
 from scipy import stats
 
 import stickbreak as sb
+from stickbreak.inference.chains import sample
+from stickbreak.inference.mixture.starts import start_chains
+from stickbreak.inference.workers import Progress
 from stickbreak.models import DPMixture
 from support import LIMIT, assert_mean, blob_labels, two_blobs
 
@@ -44,11 +50,19 @@ def test_a_seed_fixes_the_result_and_extending_continues_the_same_chains(blobs):
     assert not run(55, seed=2).summary().equals(whole.summary())
 
 
-def test_truncation_grows_until_it_does_not_bind():
-    rows = np.random.default_rng(0).normal(size=20)
-    fit = sb.fit(DPMixture(concentration=100), rows, sb.Gibbs(2, 300))
-    assert fit.info["truncation"] > 500
-    assert "truncation" not in [finding.check for finding in fit.diagnose().problems]
+def test_truncation_grows_while_it_binds(blobs):
+    prepared = DPMixture().prepare(blobs)
+    with jax.enable_x64(True):
+        sampler, states = start_chains(prepared, 2, sb.Gibbs(2, 200), np.random.default_rng(0), Progress())
+        posterior = sample(replace(sampler, may_grow=True), states, Progress())
+    assert posterior.info["truncation"] >= 32
+    assert posterior.stats["last_stick_occupied"].mean() <= 0.01
+
+
+def test_numpy_numbers_and_frames_as_settings(blobs, tmp_path):
+    model = DPMixture(sb.models.Gaussian(mean=blobs.mean(), scale=blobs.cov() / 9), truncation=np.int64(4))
+    fit = sb.fit(model, blobs, sb.Gibbs(*np.array([2, 10, 10])), seed=np.int64(1))
+    assert sb.load(fit.save(tmp_path / "fit.nc")).predict(blobs).tolist() == blob_labels().tolist()
 
 
 def test_arviz_works_on_the_result_as_it_is(gibbs, svi):
@@ -83,6 +97,7 @@ def test_prediction(gibbs):
     chances = gibbs.predict_proba(pd.DataFrame({"length": [100, 0], "weight": [0, 900]})).sum(1)
     assert chances[0] > 0.98
     assert chances[1] < 0.5  # most likely a cluster not yet seen
+    assert gibbs.predict_proba([[1e4, 1e5]]).max() > 0  # however far, some cluster is nearest
     for bad, message in (
         (new.rename(columns={"weight": "mass"}), "no column 'weight'"),
         (np.ones((3, 3)), "3 columns"),

@@ -47,6 +47,13 @@ def test_invariants_choose_what_is_judged():
         sb.fit(normal_mean, DATA, "gibbs")
 
 
+def test_a_guide_whose_gradient_is_nan_does_not_converge():
+    def guide(data):
+        numpyro.sample("level/mean", dist.Normal(numpyro.param("centre", 0.0) ** 0.5, 1))
+
+    assert not sb.fit(normal_mean, DATA, sb.SVI(guide, steps=5000)).diagnose().ok
+
+
 @dataclass(frozen=True, eq=False)
 class Exponential(Family):
     def prior(self, num_components, hyper):

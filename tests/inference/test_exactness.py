@@ -14,7 +14,7 @@ from scipy import special, stats
 
 import stickbreak as sb
 from stickbreak.inference.gibbs import mixture as gibbs
-from stickbreak.inference.mixture.starts import blank_state
+from stickbreak.inference.mixture.sampler import MixtureSampler
 from stickbreak.inference.nuts import mixture as nuts
 from stickbreak.models import Categorical, DPMixture, Gaussian, Poisson, Product, StudentT
 from stickbreak.models.random import as_key, new_seed
@@ -135,9 +135,30 @@ def test_geweke_simulating_data_between_steps_keeps_the_prior(family, trajectori
 
     rng = np.random.default_rng(0)
     prior = jax.device_get(jax.jit(lambda seeds: jax.lax.map(from_prior, seeds))(new_seed(rng, 40_000)))
-    start = nuts.with_sites(blank_state(program), {name: value[0] for name, value in prior.items()})
+    start = nuts.with_sites(gibbs.blank_state(program), {name: value[0] for name, value in prior.items()})
     chain = jax.jit(lambda seeds: jax.lax.scan(step, start, seeds)[1])(new_seed(rng, steps))
     for name, reference in jax.device_get(jax.vmap(summaries)(prior)).items():
         for power, entry in itertools.product((1, 2), (0, 1)):
             expected = reference[:, entry] ** power
             assert_mean(chain[name][:, entry] ** power, expected.mean(), stats.sem(expected), name)
+
+
+@pytest.mark.parametrize(("concentration", "draws"), [(0.01, 1000), (100.0, 500)])
+def test_extreme_concentrations_with_the_truncation_left_to_grow(concentration, draws):
+    fit = sb.fit(DPMixture(Gaussian(**PRIOR), concentration), ROWS, sb.Gibbs(2, draws))
+    count = exact(concentration)[0]
+    assert_mean(fit.idata.posterior["num_clusters"], count @ np.arange(len(count)))
+    assert "truncation" not in [finding.check for finding in fit.diagnose().problems]
+
+
+@pytest.mark.usefixtures("x64")
+def test_splits_find_the_clusters_of_large_data_from_a_single_one():
+    """A component drawn from the prior has no chance against 20,000 rows in 8 dimensions."""
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(20_000, 8)) + 5 * np.eye(8)[np.arange(20_000) % 4]
+    sampler = MixtureSampler.of(DPMixture().prepare(values), sb.Gibbs(), 8, may_grow=False)
+    chain = sampler.settled(gibbs.blank_state(sampler.program), np.zeros(sampler.rows.weight.shape, int))
+    assert chain[0].counts.max() == 20_000
+    for _ in range(30):
+        chain, _ = sampler.advance(chain, True, sampler.chunk)
+    np.testing.assert_allclose(np.sort(chain[0].counts)[-4:], 5000, rtol=0.05)

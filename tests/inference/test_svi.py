@@ -9,8 +9,9 @@ from scipy import special
 from sklearn.metrics import adjusted_rand_score
 
 import stickbreak as sb
+from stickbreak.inference.gibbs.mixture import first_hyper
 from stickbreak.inference.svi import conjugate
-from stickbreak.inference.svi.mixture import first_hyper, minibatches
+from stickbreak.inference.svi.mixture import minibatches
 from stickbreak.models import DPMixture, Gaussian
 from support import blob_labels, blocks, by_subset, niw_log_evidence, stick_log_evidence, two_blobs
 
@@ -82,3 +83,18 @@ def test_autoguides_and_the_users_guide_find_the_density(guide):
     assert adjusted_rand_score(fit.labels, blob_labels()) > 0.95
     truth = -np.log(2 * np.pi * np.e) / 2 + np.log([2 / 3, 1 / 3]) @ [2 / 3, 1 / 3]
     assert fit.log_predictive(held_out).mean() > truth - 0.15
+
+
+def test_few_steps_still_visit_every_minibatch():
+    data = two_blobs(6000)
+    fit = sb.fit(DPMixture(), data, sb.SVI(steps=30, batch_size=600, draws=20))
+    np.testing.assert_allclose(fit.run.posterior.states["counts"].sum(-1), 6000, rtol=0.05)
+    assert (fit.info["steps"], fit.info["converged"]) == (30, False)
+    with pytest.raises(sb.InputError, match="at least 12"):
+        sb.fit(DPMixture(), data, sb.SVI(steps=5, batch_size=600))
+
+
+def test_a_large_concentration_gets_the_sticks_it_needs():
+    fit = sb.fit(DPMixture(Gaussian(**PRIOR), 100), np.array([-5.2, -5.0, 4.8, 5.3]), sb.SVI(restarts=2, draws=200))
+    assert fit.diagnose().ok
+    assert fit.components()["weight"][:, -1].mean() < 0.01
