@@ -16,6 +16,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32, UInt64
 
 from stickbreak.models.base import NDArray, cumulative
 
+_GROUP = 8
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -87,6 +88,15 @@ def log_gamma(key: PRNGKeyArray, shape: Float[ArrayLike, "*batch"]) -> Float[Arr
 
 def categorical(key: PRNGKeyArray, weights: Float[Array, "K N"]) -> Array:
     """One index for each column, in proportion to its weights, from a single uniform."""
-    totals = cumulative(weights)
-    threshold = jax.random.uniform(key, weights.shape[1:]) * totals[-1]
-    return (totals[:-1] <= threshold).sum(0)
+    uniform = jax.random.uniform(key, weights.shape[1:])
+    if len(weights) < 4 * _GROUP or len(weights) % _GROUP:
+        totals = cumulative(weights)
+        return (totals[:-1] <= uniform * totals[-1]).sum(0)
+    # Finding the group first spares most of the running sums.
+    groups = weights.reshape(-1, _GROUP, weights.shape[1])
+    masses = groups.sum(1)
+    totals = cumulative(masses)
+    passed = totals[:-1] <= uniform * totals[-1]
+    group, rest = passed.sum(0), uniform * totals[-1] - (masses[:-1] * passed).sum(0)
+    within = cumulative(jnp.take_along_axis(groups, group[None, None], 0)[0])
+    return _GROUP * group + (within[:-1] <= rest).sum(0)

@@ -19,7 +19,7 @@ from stickbreak.models.mixture import MixtureProgram
 from stickbreak.models.random import as_key, categorical
 from stickbreak.models.rows import Rows
 
-_SWEEPS_PER_JUMP = 3
+_SWEEPS_PER_JUMP = 6
 
 
 class State(NamedTuple):
@@ -36,8 +36,13 @@ def draw_labels(key: PRNGKeyArray, family: Family, coefficients: Any, log_weight
     return categorical(key, jnp.exp(scores - scores.max(0)))
 
 
-def memberships(labels: Int[Array, "B"], size: int, block: Rows) -> Float[Array, "K B"]:
-    return jnp.asarray((labels == np.arange(size)[:, None]) * block.weight)
+def totals_by_label(values: Float[Array, "F B"], labels: Int[Array, "B"], size: int) -> Float[Array, "K F"]:
+    """A label of -1 leaves its row out."""
+    totals: Array = jax.lax.platform_dependent(
+        cpu=lambda: jax.ops.segment_sum(values.T, labels, size),
+        default=lambda: (labels == np.arange(size)[:, None]) @ values.T,  # a GPU's scatter adds in no fixed order
+    )
+    return totals
 
 
 def hyper_log_density(family: Family, hyper: Float[Array, "M H"], coefficients: Any, used: Array) -> Array:
@@ -90,17 +95,16 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
         key, block, given = inputs
         label_key, impute_key = jax.random.split(key)
         labels = jnp.where(free, draw_labels(label_key, family, coefficients, state.log_weights, block), given)
-        members = memberships(labels, size, block)
         if not isinstance(family, ConjugateFamily):
-            return totals._replace(counts=totals.counts + members.sum(1)), (labels, None)
+            return totals + totals_by_label(block.weight[None], labels, size), (labels, None)
         block = family.impute(impute_key, coefficients, labels, block)
-        terms = Clusters(members.sum(1), members @ family.statistics(block).T)
-        return jax.tree.map(jnp.add, totals, terms), (labels, block if block.most_missing else None)
+        counted = jnp.pad(family.statistics(block), ((1, 0), (0, 0)), constant_values=1) * block.weight
+        return totals + totals_by_label(counted, labels, size), (labels, block if block.most_missing else None)
 
-    conjugate = isinstance(family, ConjugateFamily)
-    empty = Clusters(jnp.zeros(size), jnp.zeros_like(coefficients) if conjugate else jnp.zeros(size))
+    empty = jnp.zeros((size, 1 + (coefficients.shape[1] if isinstance(family, ConjugateFamily) else 0)))
     block_keys = jax.random.split(next(keys), len(pinned))
-    clusters, (labels, imputed) = jax.lax.scan(assign, empty, (block_keys, rows, pinned))
+    totals, (labels, imputed) = jax.lax.scan(assign, empty, (block_keys, rows, pinned))
+    clusters = Clusters(totals[:, 0], totals[:, 1:])
 
     # Empty components and the sticks are summed out of these two updates, and redrawn below.
     hyper, concentration, used = state.hyper, state.concentration, 1.0 * (clusters.counts > 0)
@@ -157,7 +161,7 @@ def with_counts(program: MixtureProgram, rows: Rows, state: State) -> State:
 
     def count(inputs: tuple[PRNGKeyArray, Rows]) -> Array:
         labels = draw_labels(inputs[0], program.family, coefficients, state.log_weights, inputs[1])
-        return memberships(labels, program.truncation, inputs[1]).sum(1)
+        return totals_by_label(inputs[1].weight[None], labels, program.truncation)[:, 0]
 
     counts = jax.lax.map(count, (jax.random.split(key, len(rows.weight)), rows)).sum(0)
     return state._replace(seed=jax.random.key_data(seed), counts=counts)

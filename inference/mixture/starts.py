@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from stickbreak.inference.chains import DEFAULT_CHAINS
-from stickbreak.inference.gibbs.mixture import State, blank_state, memberships, sample_prior
+from stickbreak.inference.gibbs.mixture import State, blank_state, sample_prior
 from stickbreak.inference.methods import NUTS, Gibbs
 from stickbreak.inference.mixture import seeding, truncation
 from stickbreak.inference.mixture.sampler import Chain, MixtureSampler
@@ -23,7 +23,7 @@ from stickbreak.models.random import as_key, new_seed
 from stickbreak.models.rows import Rows
 
 _REFINE_FROM_ROWS = 500
-_UNREFINED_CLUSTERS = 10
+_UNREFINED_CLUSTERS = 7
 _ADAM_STEPS = 400
 
 
@@ -50,8 +50,9 @@ def start_chains(
     concentration = truncation.likely_concentration(prepared, float(np.median(clusters)))
     if sticks is None:
         # The posterior holds more clusters than an optimum does, and growing later means compiling again.
-        spread = np.exp(np.array([0, 2]) / np.sqrt(max(clusters)) * program.learns_concentration)
-        likely = truncation.likely_concentration(prepared, max(*clusters, 0 if refined else _UNREFINED_CLUSTERS))
+        most = max(*clusters, 0 if refined else _UNREFINED_CLUSTERS)
+        spread = np.exp(np.array([0, 1.5]) / np.sqrt(most) * program.learns_concentration)
+        likely = truncation.likely_concentration(prepared, most)
         sticks = truncation.sufficient(likely * spread, program.discount, num_rows)
         sticks = truncation.at_least(max(sticks, max(clusters) + 8), num_rows)
     sampler = MixtureSampler.of(prepared, method, sticks, may_grow)
@@ -90,7 +91,7 @@ def _fit_components(program: MixtureProgram, rows: Rows, labels: Int[Array, "blo
         @jax.checkpoint
         def fit(inputs: tuple[Rows, Array]) -> Array:
             block, own = inputs
-            return (family.score(coefficients, block) * memberships(own, program.truncation, block)).sum()
+            return jnp.take_along_axis(family.score(coefficients, block), own[None], 0)[0] @ block.weight
 
         return jnp.asarray(potential_energy(*prior, free) - jax.lax.map(fit, (rows, labels)).sum())
 

@@ -16,7 +16,7 @@ import numpy as np
 from jax.scipy.special import xlogy
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from stickbreak.inference.gibbs.mixture import State, hyper_log_density
+from stickbreak.inference.gibbs.mixture import State, hyper_log_density, totals_by_label
 from stickbreak.inference.gibbs.scalars import log_scale_prior
 from stickbreak.models import kernel
 from stickbreak.models.mixture import MixtureProgram
@@ -119,8 +119,7 @@ def labelled_statistics(program: Any, batches: Rows, batch: int, labels: Int[Arr
     """The statistics of one batch's rows by label, where -1 leaves a row out."""
 
     def add_block(total: Array, inputs: tuple[Rows, Array]) -> tuple[Array, None]:
-        members = 1.0 * (inputs[1] == np.arange(program.truncation)[:, None])
-        return total + members @ program.family.statistics(inputs[0]).T, None
+        return total + totals_by_label(program.family.statistics(inputs[0]), inputs[1], program.truncation), None
 
     width = jax.eval_shape(program.family.statistics, batches[0][0]).shape[0]
     return jax.lax.scan(add_block, jnp.zeros((program.truncation, width)), (batches[batch], labels))[0]

@@ -19,9 +19,10 @@ def test_log_gamma_has_the_gamma_law(shape):
     assert stats.kstest(np.asarray(draws), stats.loggamma(shape).cdf).pvalue > 1e-5
 
 
-def test_categorical_follows_its_weights_and_skips_zeros():
-    weights = np.array([0.0, 2, 1, 0, 5, 0])
+@pytest.mark.parametrize("size", [6, 40])
+def test_categorical_follows_its_weights_and_skips_zeros(size):
+    weights = np.resize([0.0, 2, 1, 0, 5, 0], size)
     draws = jax.jit(categorical)(jax.random.key(0), np.tile(weights[:, None], 20_000))
-    counts = np.bincount(draws, minlength=6)
+    counts = np.bincount(draws, minlength=size)
     assert not counts[weights == 0].any()
-    assert stats.chisquare(counts[weights > 0], weights[weights > 0] / 8 * 20_000).pvalue > 1e-5
+    assert stats.chisquare(counts[weights > 0], weights[weights > 0] / weights.sum() * 20_000).pvalue > 1e-5
