@@ -19,8 +19,6 @@ from stickbreak.models.mixture import MixtureProgram
 from stickbreak.models.random import as_key, categorical
 from stickbreak.models.rows import Rows
 
-_SWEEPS_PER_JUMP = 6
-
 
 class State(NamedTuple):
     seed: UInt32[Any, "2"]
@@ -120,24 +118,12 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
 
         concentration = jnp.exp(lattice_step(next(keys), jnp.log(concentration)[None], log_density)[0])
 
-    proposal, log_ratio = clusters, jnp.zeros(())
+    proposal = clusters
     if isinstance(family, ConjugateFamily):
-        key = next(keys)
-        proposal, log_ratio = jax.lax.cond(
-            free & (jax.random.uniform(next(keys)) < 1 / _SWEEPS_PER_JUMP),
-            lambda: split_merge.propose(
-                key,
-                family,
-                hyper,
-                concentration,
-                discount,
-                rows if imputed is None else imputed,
-                labels,
-                clusters,
-            ),
-            lambda: (proposal, log_ratio),
-        )
-    accepted, order = reorder(next(keys), concentration, discount, clusters.counts, proposal.counts, log_ratio)
+        filled = rows if imputed is None else imputed
+        now = split_merge.Partition(family, hyper, concentration, discount, filled, labels, clusters)
+        proposal = split_merge.step(next(keys), now)
+    accepted, order = reorder(next(keys), concentration, discount, clusters.counts, proposal.counts)
     accepted &= free
     clusters = jax.tree.map(lambda new, old: jnp.where(accepted, new[order], old), proposal, clusters)
 

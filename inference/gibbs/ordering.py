@@ -21,11 +21,10 @@ def reorder(
     discount: Any,
     counts: Float[Array, "T"],
     proposed: Float[Array, "T"],
-    log_ratio: Any,
 ) -> tuple[Bool[Array, ""], Int[Array, "T"]]:
     """Whether to move from `counts` to the partition `proposed`, and the order to put it in.
 
-    `log_ratio` is the untruncated Metropolis-Hastings ratio of the two partitions: 0 when they are the same.
+    `proposed` must come from a step that is reversible without truncation, such as staying put.
     """
     size = len(counts)
     waits = jax.random.exponential(key, (size + 2,))
@@ -40,4 +39,4 @@ def reorder(
     # The chance that the rows on the last stick would be one cluster without truncation, up to a constant.
     rows = jnp.maximum(jnp.stack([counts[-1], proposed[order[-1]]]), 1)
     together = gammaln(rows - discount) - gammaln(concentration + discount * (size - 1) + rows)
-    return fits & (-waits[-1] < log_ratio + together[0] - together[1]), order
+    return fits & (-waits[-1] < together[0] - together[1]), order
