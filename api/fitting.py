@@ -1,5 +1,6 @@
 """The front door: `fit`."""
 
+import reprlib
 import time
 from collections.abc import Callable
 from typing import Any, overload
@@ -70,7 +71,9 @@ def fit(
         )
         return MixtureFit(record, prepared.schema, prepared.values, model, prepared)
     if isinstance(model, type) or not callable(model):
-        raise InputError(f"model must be an instance such as DPMixture(), or a NumPyro function, not {model!r}")
+        raise InputError(
+            f"model must be an instance such as DPMixture(), or a NumPyro function, not {reprlib.repr(model)}"
+        )
     function, chosen = Function(model, () if data is None else (data,), invariants), chosen or NUTS()
     with progress_bar(type(chosen).__name__, progress) as bar:
         posterior = function.fit(chosen, seed, bar)

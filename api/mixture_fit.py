@@ -148,11 +148,13 @@ class MixtureFit(Fit):
 
     def predict(self, new: Any) -> Int[NDArray, "M"]:
         """The likeliest cluster of each new row."""
-        return clusters.assign(self._cluster_predictor(), self.clustering, self._encode(new))[0]
+        return clusters.assign(self._cluster_predictor(), self.clustering.overlap, self._encode(new))[0]
 
     def predict_proba(self, new: Any) -> Float[NDArray, "M C"]:
         """Each new row's probability of each cluster. What is short of 1 is the chance of a new cluster."""
-        return np.hstack(list(self._cluster_predictor().memberships(self._encode(new), self.clustering.mapping()))).T
+        return np.hstack(
+            list(self._cluster_predictor().memberships(self._encode(new), clusters.mapping(self.clustering.overlap)))
+        ).T
 
     def log_predictive(self, new: Any, draws: int | None = None) -> Float[NDArray, "M"]:
         """Each new row's log density, averaged over the posterior, with missing cells summed out."""

@@ -6,15 +6,12 @@ import pandas as pd
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.results import Fit
 
+_CLUSTERS_ACROSS, _PARAMETERS_ACROSS, _PARAMETERS_DOWN = 7, 5, 40
 
-def number(value: float, spread: float = np.inf) -> str:
-    """Four significant digits, or as many as it takes to show differences of `spread`."""
-    if not np.isfinite(value):
-        return "" if np.isnan(value) else str(value)
-    digits = 4
-    if value and 0 < spread < np.inf:
-        digits = int(np.clip(np.ceil(np.log10(abs(value) / spread)) + 1, 3, 15))
-    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
+
+def number(value: float) -> str:
+    """Four significant digits, with no exponent for everyday sizes."""
+    return "" if np.isnan(value) else f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def effort(fit: Fit) -> str:
@@ -44,15 +41,22 @@ def cluster_count(fit: MixtureFit) -> str:
     )
 
 
-def cluster_overview(fit: MixtureFit, intervals: bool) -> pd.DataFrame:
-    """A row for each cluster: its size, its weight and the first parameter of up to eight columns."""
-    long = fit.clusters()
-    leading = long[long["cluster"] == 0].drop_duplicates("column").head(9)
-    overview = pd.DataFrame({"cluster": range(fit.labels.max() + 1), "rows": np.bincount(fit.labels)})
-    for parameter, column in zip(leading["parameter"], leading["column"], strict=True):
+def cluster_overview(fit: MixtureFit, intervals: bool) -> tuple[pd.DataFrame, str]:
+    """Each cluster's size, weight and first parameter of each column, and a note on any that do not fit.
+
+    Clusters run across the page when they are few and the parameters many.
+    """
+    long, sizes = fit.clusters(), np.bincount(fit.labels)
+    leading = long[long["cluster"] == 0].drop_duplicates("column")
+    across = len(sizes) <= _CLUSTERS_ACROSS and len(leading) > _PARAMETERS_ACROSS
+    shown = leading.head(_PARAMETERS_DOWN if across else _PARAMETERS_ACROSS)
+    overview = pd.DataFrame({"rows": sizes.astype(str)}).rename_axis("cluster")
+    for parameter, column in zip(shown["parameter"], shown["column"], strict=True):
         rows = long[(long["parameter"] == parameter) & (long["column"] == column)]
-        overview[f"{parameter} {column}".strip()] = [
-            number(row.mean, row.sd) + f" ({number(row.lower, row.sd)} to {number(row.upper, row.sd)})" * intervals
-            for row in rows.itertuples()
-        ]
-    return overview
+        places = int(np.clip(1 - np.floor(np.log10(max(rows["sd"].median(), 1e-15))), 0, 15))
+        layout = "{0:.{3}f}" + " ({1:.{3}f} to {2:.{3}f})" * intervals
+        name = f"{parameter}[{column}]" if column else parameter
+        overview[name] = [layout.format(row.mean, row.lower, row.upper, places) for row in rows.itertuples()]
+    left = len(leading) - len(shown)
+    note = f"{left} more parameters are in fit.clusters(), and in clusters.csv of an output folder." * (left > 0)
+    return (overview.T.add_prefix("cluster ").reset_index(names="") if across else overview.reset_index()), note

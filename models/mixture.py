@@ -208,7 +208,7 @@ class DPMixture:
         low, high = -10.0, float(np.log(100 * num_rows))
         if not expected(low) < clusters < expected(high):
             raise InputError(
-                f"expected_clusters must lie between {expected(low):.1f} and {expected(high):.1f} "
+                f"expected_clusters must be above {expected(low):.1f} and below {expected(high):.1f} "
                 f"for {num_rows} rows and a discount of {self.discount:g}, not {clusters:g}"
             )
         return float(np.exp(optimize.brentq(lambda log_mean: expected(log_mean) - clusters, low, high)))

@@ -105,10 +105,10 @@ class StickBreaking(dist.Distribution):  # type: ignore[misc]
 
     def _beta_shapes(self) -> list[Float[Array, "*b T-1"]]:
         concentration, discount = jnp.expand_dims(self.concentration, -1), jnp.expand_dims(self.discount, -1)
-        return jnp.broadcast_arrays(1.0 - discount, concentration + discount * np.arange(1, *self.event_shape))
+        return list(jnp.broadcast_arrays(1.0 - discount, concentration + discount * np.arange(1, *self.event_shape)))
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Float[Array, "*b T"]:
-        return self.sample_posterior(key, jnp.zeros(self.shape(sample_shape)))
+        return jnp.asarray(self.sample_posterior(key, jnp.zeros(self.shape(sample_shape))))
 
     @validate_sample  # type: ignore[untyped-decorator]
     @jax.jit

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Any, Self
 
 import jax
@@ -10,10 +11,13 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 from pandas.api import types
+from scipy import sparse
 
 from stickbreak.models.base import InputError, NDArray
 from stickbreak.models.families.base import Family
 
+MAX_SPARSE_CELLS = 100_000_000
+_RESULT_NAME = re.compile(r"(fit_)*(cluster|uncertainty|log_density)")
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(.*[\s_.-])?(id|uid|key)|id[\s_.-].*|#|no\.?|nr\.?|index|idx|row[\s_.]?(names?|number|no)?|unnamed: \d+|)"
     r"|.*[a-z](Id|ID)"
@@ -24,6 +28,14 @@ def as_frame(data: Any) -> tuple[pd.DataFrame, bool]:
     """The data as a frame whose column names are text, and whether the user gave those names."""
     if isinstance(data, jax.core.Tracer):
         raise InputError("the data are traced by jax.jit; close over them instead of passing them")
+    if isinstance(data, str | PathLike):
+        raise InputError(f"the data must be a table, not a path; read it with stickbreak.read_table({str(data)!r})")
+    if sparse.issparse(data):
+        if np.prod(data.shape) > MAX_SPARSE_CELLS:
+            raise InputError(f"a sparse table is made dense, and {data.shape} is over {MAX_SPARSE_CELLS:,} cells")
+        data = data.toarray()
+    if isinstance(data, dict) and not any(map(np.ndim, data.values())):
+        data = {name: [value] for name, value in data.items()}
     named = isinstance(data, pd.DataFrame | dict) or (isinstance(data, pd.Series) and data.name is not None)
     try:
         if np.ma.isMaskedArray(data):
@@ -59,7 +71,10 @@ class Schema:
     def reasons_to_skip(data: Any, family: Family) -> dict[str, str | None]:
         """For each column, why it would not be modelled unless asked for, or None."""
         frame, named = as_frame(data)
-        return {name: _reason_to_skip(frame[name], family, named and frame.shape[1] > 1) for name in frame}
+        reasons = {name: _reason_to_skip(frame[name], family, named and frame.shape[1] > 1) for name in frame}
+        if {"cluster", "uncertainty"} <= set(frame):
+            reasons |= {name: "an earlier fit's result" for name in frame if _RESULT_NAME.fullmatch(name)}
+        return reasons
 
     @classmethod
     def infer(cls, data: Any, family: Family, columns: Sequence[str] | None = None) -> Self:
@@ -85,7 +100,8 @@ class Schema:
 
     def encode(self, data: Any, family: Family | None = None) -> Float[NDArray, "N D"]:
         """The used columns as numbers, with NaN for a missing cell. Frames are matched by column name."""
-        frame, named = as_frame(data)
+        one_row = isinstance(data, pd.Series) and self.named and set(self.columns) <= set(map(str, data.index[:10_000]))
+        frame, named = as_frame(data.to_dict() if one_row else data)
         if not (named and (self.named or set(self.columns) <= set(frame.columns))):
             names = self.columns if frame.shape[1] == len(self.columns) != len(self.original) else self.original
             if frame.shape[1] != len(names):
@@ -100,8 +116,9 @@ class Schema:
             column = frame[name]
             if levels:
                 labels = _as_labels(column)
+                seen = ", ".join(levels[:8]) + ", ..." * (len(levels) > 8)
                 codes = pd.Index(levels).get_indexer(labels)
-                _refuse(column, labels.notna().to_numpy() & (codes < 0), "a label that the fit has seen")
+                _refuse(column, labels.notna().to_numpy() & (codes < 0), f"a label that the fit has seen ({seen})")
                 values[:, index] = np.where(codes < 0, np.nan, codes)
                 continue
             values[:, index] = numbers = _as_numbers(column)
@@ -150,7 +167,10 @@ def _as_numbers(column: pd.Series) -> Float[NDArray, "N"]:
 def _as_labels(column: pd.Series) -> pd.Series:
     """Cells as text, where 2 and 2.0 are one label: a missing cell turns a column of integers to floats."""
     codes, distinct = pd.factorize(column)
-    texts = [str(int(v)) if isinstance(v, float | np.floating) and v.is_integer() else str(v).strip() for v in distinct]
+    texts = [
+        str(int(v)) if isinstance(v, float | np.floating) and float(v).is_integer() else str(v).strip()
+        for v in distinct
+    ]
     return pd.Series(np.array([text or None for text in texts] + [None], object)[codes])
 
 

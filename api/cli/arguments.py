@@ -92,7 +92,12 @@ def _mixture_arguments(sub: argparse.ArgumentParser) -> None:
         help="the columns to model (default: all that suit the family, but no identifiers)",
     )
     group.add_argument("--exclude", **names, help="columns to leave out")
-    group.add_argument("--family", choices=FAMILIES, default="gaussian", metavar="NAME", help=", ".join(FAMILIES))
+    group.add_argument(
+        "--family",
+        choices=FAMILIES,
+        metavar="NAME",
+        help=", ".join(FAMILIES) + " (default: gaussian, or bernoulli for 0s and 1s)",
+    )
     group.add_argument("--categorical", **names, help="further columns to model as labels")
     group.add_argument("--counts", **names, help="further columns to model as Poisson counts")
     prior = group.add_mutually_exclusive_group()

@@ -23,10 +23,10 @@ from stickbreak.inference.methods import METHODS, Method
 from stickbreak.inference.mixture.run import check_method, default_method
 from stickbreak.io.export import TABLE_ENDINGS, write_table, write_text
 from stickbreak.io.fits import load
-from stickbreak.io.tables import read_table
+from stickbreak.io.tables import Table, read
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import InputError
-from stickbreak.models.table import Schema, as_frame, require_columns
+from stickbreak.models.table import Schema, require_columns
 
 _FAMILIES: dict[str, Any] = {
     "gaussian": models.Gaussian,
@@ -55,9 +55,8 @@ def _keep_compiled_code() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
-def _read(options: Namespace) -> pd.DataFrame:
-    settings = {name: getattr(options, name) for name in ("delimiter", "decimal", "header", "sheet", "encoding")}
-    return as_frame(read_table(options.file, **settings))[0]
+def _read(options: Namespace) -> Table:
+    return read(options.file, options.delimiter, options.decimal, options.header, options.sheet, options.encoding)
 
 
 def _fit(options: Namespace) -> None:
@@ -65,8 +64,8 @@ def _fit(options: Namespace) -> None:
     if len(set(options.method)) > 1 and any(path.suffix.lower() == ".nc" for path in options.output):
         raise InputError("a .nc file holds one fit; give a folder to save several methods")
     table = _read(options)
-    model = _mixture(options, table)
-    prepared = model.prepare(table)
+    model = _mixture(options, table.parsed)
+    prepared = model.prepare(table.parsed)
     methods = _methods(options, options.method or [default_method(prepared).name])
     for method in methods:
         check_method(prepared, method)
@@ -76,16 +75,16 @@ def _fit(options: Namespace) -> None:
 
 def _fit_and_show(
     model: models.DPMixture,
-    table: pd.DataFrame,
+    table: Table,
     methods: Sequence[Any],
     seed: int,
     outputs: list[Path],
     json: bool,
 ) -> None:
-    fits = [fit(model, table, method, seed=seed) for method in methods]
+    fits = [fit(model, table.parsed, method, seed=seed) for method in methods]
     comparison = compare(*fits) if len(fits) > 1 else None
     try:
-        write_outputs(outputs, table, fits, comparison)
+        write_outputs(outputs, table.for_export(fits[0].columns), fits, comparison)
     finally:  # a failed write should not cost the results too
         printing.show_fits(fits, comparison, json)
 
@@ -96,17 +95,20 @@ def _mixture(options: Namespace, table: pd.DataFrame) -> models.DPMixture:
         require_columns(table, listed)
         return list(dict.fromkeys(listed))
 
-    family, excluded = _FAMILIES[options.family](), names(options.exclude)
+    family, excluded = _FAMILIES[options.family or "gaussian"](), names(options.exclude)
     extra = {
         tuple(names(options.categorical)): models.Categorical(),
         tuple(names(options.counts)): models.Poisson(),
     }
     claimed = [*excluded, *(name for group in extra for name in group)]
     columns = [name for name in names(options.columns) if name not in claimed] if options.columns else None
-    if columns is None and claimed:
-        columns = [
-            name for name, reason in Schema.reasons_to_skip(table, family).items() if not reason and name not in claimed
-        ]
+    if columns is None:
+        reasons = Schema.reasons_to_skip(table, family)
+        found = [name for name, reason in reasons.items() if not reason and name not in claimed]
+        columns = found if claimed else None
+    numbers = table[found if columns is None else columns]
+    if not options.family and numbers.size and (numbers.isin([0, 1]) | numbers.isna()).all(axis=None):
+        family = models.Bernoulli()
     if any(extra):
         family = models.Product(
             {group: part for group, part in ({tuple(columns or ()): family} | extra).items() if group}
@@ -133,19 +135,20 @@ def _predict(options: Namespace) -> None:
     fitted, table = load(options.fit), _read(options)
     if not isinstance(fitted, MixtureFit):
         raise InputError(f"{options.fit} is a fit of your own function, which only Python can predict from")
-    chances = fitted.predict_proba(table)
+    chances = fitted.predict_proba(table.parsed)
     results = {
         "cluster": chances.argmax(1),
         "uncertainty": (1 - chances.max(1)).clip(0),
-        "log_density": fitted.log_predictive(table),
+        "log_density": fitted.log_predictive(table.parsed),
     }
+    labelled = with_results(table.for_export(fitted.columns), results)
     for path in options.output:
-        write_table(with_results(table, results), path)
+        write_table(labelled, path)
         note(path)
     if options.json:
         printing.show_json(results)
     elif not options.output:
-        write_text(with_results(table, results), sys.stdout)
+        write_text(labelled, sys.stdout)
 
 
 def _compare(options: Namespace) -> None:
@@ -170,4 +173,5 @@ def _demo(options: Namespace) -> None:
 
     outputs = options.output or [Path("stickbreak-demo.html")]
     check_outputs(outputs, [], (".html", *TABLE_ENDINGS), folders=True)
-    _fit_and_show(models.DPMixture(), example(options.data), ["nuts", "svi"], 0, outputs, options.json)
+    data = example(options.data)
+    _fit_and_show(models.DPMixture(), Table(data, data), ["nuts", "svi"], 0, outputs, options.json)

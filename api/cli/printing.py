@@ -39,7 +39,7 @@ def show_fits(fits: Sequence[MixtureFit], comparison: Comparison | None, as_json
         compared = {"comparison": _comparison_json(comparison)} if comparison else {}
         show_json(data | {"fits": {fit.method: _fit_json(fit) for fit in fits}} | compared)
         return
-    print(_wrapped(f"{len(first.values):,} rows. {first.describe_columns()}"))
+    print(_wrapped(f"{len(first.values):,} rows. {first.describe_columns()}\nModel: {first.run.model_name}"))
     for fit in fits:
         print(
             f"\n== {fit.title} ==",
@@ -47,8 +47,15 @@ def show_fits(fits: Sequence[MixtureFit], comparison: Comparison | None, as_json
             _wrapped(repr(fit.diagnose()), "     "),
             sep="\n",
         )
-        overview = wording.cluster_overview(fit, intervals=False).to_string(index=False)
-        print("", _wrapped(wording.cluster_count(fit)), "", overview, sep="\n")
+        overview, omitted = wording.cluster_overview(fit, intervals=False)
+        print(
+            "",
+            _wrapped(wording.cluster_count(fit)),
+            "",
+            overview.to_string(index=False),
+            *filter(None, [omitted]),
+            sep="\n",
+        )
     if comparison:
         print("\n== Comparison ==")
         show_comparison(comparison, as_json=False)

@@ -89,6 +89,8 @@ def load(path: FilePath, model: Any = None, data: Any = None, invariants: Invari
     `model`. A fit of your own function needs `model`, `data` and any `invariants` function to draw more.
     """
     file = Path(path).expanduser()
+    if file.is_dir():
+        raise InputError(f"{path} is a folder; name one of the .nc files in it")
     if not file.is_file():
         raise InputError(f"{path}: no such file")
     try:

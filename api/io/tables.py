@@ -5,10 +5,11 @@ import io
 import re
 import zipfile
 from collections import Counter
+from collections.abc import Collection
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,28 @@ from stickbreak.models.base import InputError
 _TEXT = pd.StringDtype("pyarrow")
 _DELIMITERS = "\t;|,"
 _TOP_LINES = 200
+_PLAIN_NUMBER = r"(?:-?(?:0|[1-9]\d*)(?:\.0|\.\d*[1-9])?(?:e[-+]?\d+)?)?"
 _DAMAGED_NUMBER = re.compile(r"^\W*\d|\d\W\d|^#|^[-+]?inf(inity)?$", re.IGNORECASE)
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum|mean|average):?", re.IGNORECASE)
+
+
+class Table(NamedTuple):
+    parsed: pd.DataFrame
+    typed: pd.DataFrame
+    """The cells as they stand in the file."""
+
+    def for_export(self, modelled: Collection[str]) -> pd.DataFrame:
+        """Columns that were not modelled stay as typed, unless they hold plain numbers that lose nothing."""
+        lossy = [
+            name
+            for name in self.parsed
+            if name not in modelled and not _reads_back(self.parsed[name], self.typed[name])
+        ]
+        return self.parsed.assign(**{name: self.typed[name] for name in lossy})
+
+
+def _reads_back(parsed: pd.Series, typed: pd.Series) -> bool:
+    return typed.dtype != _TEXT or (parsed.dtype.kind in "if" and typed.str.fullmatch(_PLAIN_NUMBER).all())
 
 
 def read_table(
@@ -39,6 +60,17 @@ def read_table(
     Title rows and blank lines are skipped. Without a header the columns are named column1, column2, ...
     The index counts data rows from 1.
     """
+    return read(path, delimiter, decimal, header, sheet, encoding).parsed
+
+
+def read(
+    path: str | PathLike[str],
+    delimiter: str | None,
+    decimal: str | None,
+    header: bool | None,
+    sheet: str | None,
+    encoding: str,
+) -> Table:
     file = Path(path).expanduser()
     if not file.is_file():
         raise InputError(f"{path}: no such file")
@@ -49,12 +81,13 @@ def read_table(
         if kind in (".parquet", ".pq"):
             frame = pd.read_parquet(file)
             frame = frame.reset_index(drop=frame.index.names == [None])
-            return frame.set_axis(_row_numbers(len(frame)))
+            frame = frame.set_axis(_row_numbers(len(frame))).rename(columns=str)
+            return Table(frame, frame)
         if kind in (".xls", ".ods", ".numbers"):
             raise InputError(f"{kind} files are not read; save it as .xlsx or CSV")
-        if kind in (".xlsx", ".xlsm"):
-            return parse_columns(_with_header(_sheet_cells(file, sheet), header), decimal)
-        return parse_columns(_with_header(_text_cells(file, delimiter, encoding), header), decimal)
+        cells = _sheet_cells(file, sheet) if kind in (".xlsx", ".xlsm") else _text_cells(file, delimiter, encoding)
+        typed = _with_header(cells, header)
+        return Table(parse_columns(typed, decimal), typed)
     except UnicodeError:
         raise InputError(
             f"{path} is not {encoding.removesuffix('-sig')} text; name its encoding with --encoding"
@@ -78,13 +111,13 @@ def _sheet_cells(file: Path, sheet: str | None) -> pd.DataFrame:
     filled = {name: cells for name, cells in sheets.items() if len(cells) > 1} or sheets
     if len(filled) > 1:
         raise InputError(f"several sheets hold data ({', '.join(filled)}); choose one with --sheet")
-    # Four decimals or an exponent, so that a number stored as 1.234 cannot be taken for a thousand.
+    # With an exponent, so that a number stored as 1.234 cannot be taken for a thousand.
     cells = next(iter(filled.values())).fillna("")
     return cells.map(lambda cell: _unambiguous(cell) if isinstance(cell, float) else str(cell)).astype(_TEXT)
 
 
 def _unambiguous(number: float) -> str:
-    return re.sub(r"\.\d{3}$", r"\g<0>0", repr(number))
+    return re.sub(r"\.\d{3}$", r"\g<0>e0", repr(number))
 
 
 def _text_cells(file: Path, delimiter: str | None, encoding: str) -> pd.DataFrame:

@@ -10,14 +10,16 @@ from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import NDArray
 from stickbreak.plots.style import COLOURS, DATA_COLOUR, colour, literal, panels
 
-_MOST_COLUMNS = 6
+MOST_COLUMNS = 9
+_BINS = 36
+_MOST_BARS = 30
 _MOST_POINTS = 3000
 _MATRIX_ROWS = 300
 
 
 def densities(figure: Figure, fits: Mapping[str, MixtureFit]) -> Figure:
     first = next(iter(fits.values()))
-    columns = first.columns[:_MOST_COLUMNS]
+    columns = first.columns[:MOST_COLUMNS]
     # A margin costs the cube of the number of columns that are summed out.
     draws = int(np.clip(1e5 / len(first.columns) ** 3, 10, 1000))
     axes = panels(figure, len(columns), 3 if len(columns) > 4 else 2, 3.6 if len(columns) == 1 else 2.6)
@@ -31,14 +33,22 @@ def densities(figure: Figure, fits: Mapping[str, MixtureFit]) -> Figure:
         for number, (label, fit) in enumerate(fits.items()):
             band = fit.density(index, draws=draws)
             grid = band.index.codes if levels else band.index.to_numpy()
-            panel.fill_between(grid, band["lower"], band["upper"], color=colour(number), alpha=0.22, linewidth=0)
-            marker = None if continuous or len(grid) > 30 else "o"
-            panel.plot(grid, band["density"], color=colour(number), label=label, marker=marker, linewidth=1.6)
-        edges = _edges(values, grid[0], grid[-1])
-        heights = np.histogram(values, edges)[0] / len(values) / np.diff(edges)
-        panel.stairs(heights, edges, fill=True, color=DATA_COLOUR, zorder=0, label="data")
+            bars = not continuous and len(grid) <= _MOST_BARS
+            if bars:
+                shifted = grid + 0.2 * (number - (len(fits) - 1) / 2)
+                panel.vlines(shifted, band["lower"], band["upper"], color=colour(number))
+                panel.plot(shifted, band["density"], "o", color=colour(number), label=label, markersize=4)
+            else:
+                panel.fill_between(grid, band["lower"], band["upper"], color=colour(number), alpha=0.22, linewidth=0)
+                panel.plot(grid, band["density"], color=colour(number), label=label, linewidth=1.6)
+        if bars:
+            panel.bar(grid, [np.mean(values == point) for point in grid], color=DATA_COLOUR, zorder=0, label="data")
+        else:
+            edges = _edges(values, grid[0], grid[-1])
+            heights = np.histogram(values, edges)[0] / len(values) / np.diff(edges)
+            panel.stairs(heights, edges, fill=True, color=DATA_COLOUR, zorder=0, label="data")
         panel.set(xlabel=literal(name), ylabel="density" if continuous else "probability")
-        panel.locator_params(axis="x", nbins=8 if len(columns) == 1 else 5)
+        panel.locator_params(axis="x", nbins=8 if len(columns) == 1 else 5, integer=not continuous)
         if 0 < len(levels) <= 12:
             panel.set_xticks(range(len(levels)), [literal(level, 12) for level in levels])
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=4, frameon=False)
@@ -47,7 +57,7 @@ def densities(figure: Figure, fits: Mapping[str, MixtureFit]) -> Figure:
 
 def _edges(values: NDArray, low: float, high: float) -> NDArray:
     """Histogram edges that, for rounded values, put as many possible values in every bin."""
-    width = (high - low) / np.clip(4 * np.sqrt(len(values)), 10, 50) or 1.0
+    width = (high - low) / _BINS or 1.0
     distinct = np.unique(values)
     step = np.median(np.diff(distinct)) if 1 < len(distinct) < len(values) / 2 else 0
     width = max(1, round(width / step)) * step if step else width

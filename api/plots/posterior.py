@@ -32,7 +32,7 @@ def marginals(figure: Figure, fits: Mapping[str, Fit]) -> Figure:
         pooled = np.concatenate([one[name].ravel() for one in drawn.values()])
         whole = pooled.dtype.kind in "iub"
         if whole:
-            edges = np.arange(int(pooled.min()) - 0.5, int(pooled.max()) + 1)
+            edges = np.arange(int(pooled.min()) - 1.5, int(pooled.max()) + 2)
         else:
             edges = np.histogram_bin_edges(pooled, 36, tuple(np.nanquantile(pooled, [0.002, 0.998])))
         for index, (label, one) in enumerate(drawn.items()):

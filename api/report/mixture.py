@@ -24,7 +24,8 @@ def findings(fits: Mapping[str, Fit]) -> list[Section]:
     usable = {label: fit for label, fit in fits.items() if isinstance(fit, MixtureFit) and fit.has_model}
     density: list[Block] = []
     if usable and all(map(_has_margins, usable.values())):
-        caption = "The posterior predictive density of each column, with its pointwise 90% band, over the data."
+        which = "each column" if len(first.columns) <= plots.MOST_COLUMNS else f"the first {plots.MOST_COLUMNS} columns"
+        caption = f"The posterior predictive density of {which}, with its pointwise 90% band, over the data."
         density.append(picture(plots.densities(Figure(), usable), caption))
     clusters: list[Block] = [wording.cluster_count(first)]
     if first.has_model:
@@ -33,10 +34,8 @@ def findings(fits: Mapping[str, Fit]) -> list[Section]:
             "over a 25% chance of belonging elsewhere. Right: how often two rows share a cluster."
         )
         clusters.append(picture(plots.partition(Figure(), first), caption))
-    clusters += [
-        "Posterior means, with 90% intervals:",
-        table(wording.cluster_overview(first, intervals=True)),
-    ]
+    overview, omitted = wording.cluster_overview(first, intervals=True)
+    clusters += [f"Posterior means, with 90% intervals. {omitted}", table(overview)]
     return [("Density", density), (f"Clusters under {name}" if len(fits) > 1 else "Clusters", clusters)]
 
 

@@ -23,27 +23,32 @@ class Clustering(NamedTuple):
     overlap: Int[NDArray, "S T C"]
     """How many anchor rows of each cluster lie in each component, in S evenly spaced draws."""
 
-    def mapping(self) -> Float[NDArray, "S T C"]:
-        """The chance that a component's row belongs to each cluster. An empty component belongs to none."""
-        return np.asarray(self.overlap / np.maximum(self.overlap.sum(2, keepdims=True), 1))
+
+def mapping(overlap: Int[NDArray, "S T C"]) -> Float[NDArray, "S T C"]:
+    """The chance that a component's row belongs to each cluster. An empty component belongs to none."""
+    return np.asarray(overlap / np.maximum(overlap.sum(2, keepdims=True), 1))
 
 
 def find_clusters(prepared: PreparedMixture, posterior: Posterior) -> Clustering:
-    """Small data are partitioned whole. Large data are partitioned on anchor rows, and the rest follow."""
+    """Anchor rows are partitioned, and any others take their likeliest cluster."""
     rng = np.random.default_rng(0)
     draws = min(_DRAWS, default_draws(len(prepared.informative)), _OVERLAP_CELLS // posterior.info["truncation"] ** 2)
-    predictor, anchors = Predictor.of(prepared, posterior, draws), prepared.informative
-    if len(anchors) > ANCHOR_ROWS:
-        one = Predictor.of(prepared, posterior, 1).labels(prepared.values, rng)[0, anchors]
-        anchors = anchors[_stratified(one, rng)]
+    predictor, anchors = Predictor.of(prepared, posterior, draws), _anchors(prepared, posterior, rng)
     components = predictor.labels(prepared.values[anchors], rng)
-    anchor_labels = point_partition(components)
-    overlap = np.zeros((len(predictor), posterior.info["truncation"], anchor_labels.max() + 1), np.int16)
-    np.add.at(overlap, (np.arange(len(predictor))[:, None], components, anchor_labels), 1)
-    given = np.full(len(prepared.values), -1)
-    if len(anchors) == len(prepared.informative):
-        given[anchors] = anchor_labels
-    labels, chance = assign(predictor, Clustering(given, given, overlap), prepared.values, given)
+
+    def overlap_with(anchor_labels: Int[NDArray, "M"]) -> Int[NDArray, "S T C"]:
+        overlap = np.zeros((len(predictor), posterior.info["truncation"], anchor_labels.max() + 1), np.int16)
+        np.add.at(overlap, (np.arange(len(predictor))[:, None], components, anchor_labels), 1)
+        return overlap
+
+    # The loss isolates a row that could belong anywhere. Such a cluster is the likeliest of no row, and is dropped.
+    best = point_partition(components)
+    likeliest = assign(predictor, overlap_with(best), prepared.values[anchors])[0]
+    best = np.where(np.isin(best, likeliest), best, likeliest)
+    overlap, given = overlap_with(best), np.full(len(prepared.values), -1)
+    if len(prepared.informative) <= ANCHOR_ROWS:
+        given[anchors] = best
+    labels, chance = assign(predictor, overlap, prepared.values, given)
     numbered = by_size(labels)
     old_number = np.zeros(numbered.max() + 1, int)
     old_number[numbered] = labels
@@ -52,25 +57,35 @@ def find_clusters(prepared: PreparedMixture, posterior: Posterior) -> Clustering
 
 def assign(
     predictor: Predictor,
-    clustering: Clustering,
+    overlap: Int[NDArray, "S T C"],
     values: Float[NDArray, "N D"],
     given: Int[NDArray, "N"] | None = None,
 ) -> tuple[Int[NDArray, "N"], Float[NDArray, "N"]]:
     """Each row's likeliest cluster, or its `given` one where that is not -1, and that cluster's probability."""
     labels, chance = np.full(len(values), -1) if given is None else given.copy(), np.empty(len(values))
     start = 0
-    for block in predictor.memberships(values, clustering.mapping()):
+    for block in predictor.memberships(values, mapping(overlap)):
         span = slice(start, start := start + block.shape[1])
         labels[span] = np.where(labels[span] < 0, block.argmax(0), labels[span])
         chance[span] = block[labels[span], np.arange(block.shape[1])]
     return labels, np.minimum(chance, 1)
 
 
-def _stratified(labels: Int[NDArray, "N"], rng: np.random.Generator) -> Int[NDArray, "M"]:
-    """A random sample, and a few rows of every cluster however small."""
-    order = rng.permutation(len(labels))
-    few = [order[labels[order] == label][:8] for label in np.unique(labels)]
-    return np.unique(np.concatenate([order[: ANCHOR_ROWS - 512], *few]))
+def _anchors(prepared: PreparedMixture, posterior: Posterior, rng: np.random.Generator) -> Int[NDArray, "M"]:
+    """The more complete rows, or a sample of them, and a few rows of any cluster that this would miss.
+
+    Rows whose telling cells are missing would otherwise make it cheaper to merge clusters that are well apart.
+    """
+    rows = rng.permutation(prepared.informative)
+    missing = np.isnan(prepared.values).sum(1)[rows]
+    chosen = rows[missing <= np.median(missing)][: ANCHOR_ROWS if len(rows) <= ANCHOR_ROWS else ANCHOR_ROWS - 512]
+    if len(chosen) == len(rows):
+        return prepared.informative
+    labels, rows = (
+        Predictor.of(prepared, posterior, 1).labels(prepared.values, rng)[0],
+        rows[np.argsort(missing, kind="stable")],
+    )
+    return np.unique(np.concatenate([chosen, *(rows[labels[rows] == label][:8] for label in np.unique(labels))]))
 
 
 def summarise(predictor: Predictor, clustering: Clustering, prob: float = 0.9) -> pd.DataFrame:
@@ -83,7 +98,7 @@ def summarise(predictor: Predictor, clustering: Clustering, prob: float = 0.9) -
     def pooled(value: Float[NDArray, "S T W"]) -> Float[NDArray, "S C W"]:
         return np.asarray(shares.swapaxes(1, 2) @ value)
 
-    weights = np.exp(predictor.states["log_weights"])[:, None] @ clustering.mapping()
+    weights = np.exp(predictor.states["log_weights"])[:, None] @ mapping(clustering.overlap)
     entries = [("weight", [""], weights.swapaxes(1, 2))]
     for name, value in described.items():
         draws, mean = pooled(value), described.get(name.removesuffix("sd") + "mean")

@@ -95,14 +95,14 @@ class MixtureSampler(Sampler):
 
     @property
     def _work(self) -> float:
-        """Roughly the arithmetic in one sweep."""
-        return (self.num_rows + 100) * self.program.truncation * (40 + self.component_size)
+        """Roughly the arithmetic in one sweep: scoring the rows, and drawing the components."""
+        return self.program.truncation * (self.num_rows * (40 + self.component_size) + 3000 * self.component_size)
 
     @property
     def _sweeps(self) -> int:
         if isinstance(self.method, NUTS) and not self.method.moves:
             return 0
-        return int(np.clip(5 * _LARGE_WORK / self._work, 2, 25)) if self._conjugate else 2
+        return int(np.clip(8 * _LARGE_WORK / self._work, 2, 25)) if self._conjugate else 2
 
     def plan(self) -> Plan:
         small = self._work <= _LARGE_WORK

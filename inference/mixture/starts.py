@@ -91,7 +91,7 @@ def _fit_components(program: MixtureProgram, rows: Rows, labels: Int[Array, "blo
         @jax.checkpoint
         def fit(inputs: tuple[Rows, Array]) -> Array:
             block, own = inputs
-            return jnp.take_along_axis(family.score(coefficients, block), own[None], 0)[0] @ block.weight
+            return jnp.dot(jnp.take_along_axis(family.score(coefficients, block), own[None], 0)[0], block.weight)
 
         return jnp.asarray(potential_energy(*prior, free) - jax.lax.map(fit, (rows, labels)).sum())
 

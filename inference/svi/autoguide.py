@@ -142,7 +142,7 @@ class Optimiser:
                 carry, window = self._window(carry, new_seed(streams[index]), rate, size)
                 losses = np.asarray(window)[:size]
                 typical = float(np.median(losses))
-                level += size == _WINDOW and np.isfinite(typical) and typical >= earlier
+                level += size == _WINDOW and earlier <= typical < np.inf
                 earlier, steps = typical, steps + size
                 progress.advance(size)
             leaves = jax.device_get(jax.tree.leaves(carry[0]))

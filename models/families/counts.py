@@ -29,7 +29,8 @@ class LogGamma(dist.Distribution):  # type: ignore[misc]
         super().__init__(self.rate.shape)
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Array:
-        return log_gamma(key, jnp.broadcast_to(self.concentration, self.shape(sample_shape))) - jnp.log(self.rate)
+        standard: Array = log_gamma(key, jnp.broadcast_to(self.concentration, self.shape(sample_shape)))
+        return standard - jnp.log(self.rate)
 
     def log_prob(self, value: Array) -> Array:
         return self.concentration * value - self.rate * jnp.exp(value) - self.log_normaliser()

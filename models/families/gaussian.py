@@ -33,7 +33,7 @@ class Gaussian(Elliptical, ConjugateFamily):
         # The prior's normaliser is that of one more component with no rows, which halves the code to compile.
         counts, moments = self._unpack(jnp.pad(statistics, ((0, 1), (0, 0))))
         posterior = self._base_measure(hyper).update(counts, moments)
-        totals = (posterior.log_normaliser() - counts * self._groups[1] / 2 * LOG_TWO_PI).sum(-1)
+        totals: Array = (posterior.log_normaliser() - counts * self._groups[1] / 2 * LOG_TWO_PI).sum(-1)
         return totals[:-1] - totals[-1]
 
     def sample_posterior(self, key: PRNGKeyArray, hyper: Float[Array, "H"], statistics: Float[Array, "K F"]) -> Sites:
@@ -51,7 +51,7 @@ class Gaussian(Elliptical, ConjugateFamily):
         return missing.impute(key, self._unpack_form(coefficients)[1][:, 0], labels, block)
 
     def simulate(self, key: PRNGKeyArray, params: Sites, like: Float[Array, "N D"]) -> Float[Array, "N D"]:
-        return (params["standard_mean"] + self._noise(params).sample(key)).reshape(like.shape)
+        return jnp.reshape(params["standard_mean"] + self._noise(params).sample(key), like.shape)
 
     def describe(self, params: Sites) -> Sites:
         mean, sd, matrix = self._location_and_matrix(params)
@@ -88,7 +88,7 @@ class StudentT(Elliptical):
         noise_key, tail_key = jax.random.split(key)
         noise = self._noise(params).sample(noise_key)
         precision = jnp.exp(log_gamma(tail_key, jnp.full((*noise.shape[:-1], 1), self.df / 2))) * 2 / self.df
-        return (params["standard_mean"] + noise / jnp.sqrt(precision)).reshape(like.shape)
+        return jnp.reshape(params["standard_mean"] + noise / jnp.sqrt(precision), like.shape)
 
     def describe(self, params: Sites) -> Sites:
         location, scale, matrix = self._location_and_matrix(params)

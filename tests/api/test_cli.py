@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -17,7 +18,7 @@ SCRIPT, FORMULA = "<script>alert(1)</script>", r"=1+1 $\oops$"
 @pytest.fixture
 def run(capsys, tmp_path, monkeypatch, blobs):
     monkeypatch.chdir(tmp_path)
-    blobs.set_axis([SCRIPT, FORMULA], axis=1).assign(note="=2+2").to_csv("data.csv")
+    blobs.set_axis([SCRIPT, FORMULA], axis=1).assign(note="=2+2", code=["1.10", "NA", "x", "y"] * 30).to_csv("data.csv")
 
     def call(*words, code=0):
         assert main(words) == code
@@ -31,7 +32,7 @@ def test_fit_then_predict_compare_and_report(run, tmp_path):
         run("fit", "mixture", "data.csv", "--method", "svi", "--method", "gibbs", "-o", "out", "--json").out
     )
     assert results["columns"] == [SCRIPT, FORMULA]
-    assert results["left_out"] == {"Unnamed: 0": "an identifier", "note": "text"}
+    assert results["left_out"] == {"Unnamed: 0": "an identifier", "note": "text", "code": "text"}
     assert results["fits"]["gibbs"]["labels"] == blob_labels().tolist()
     assert "seconds" not in json.dumps(results)
     assert json.loads(run("compare", "out/svi.nc", "out/gibbs.nc", "--json").out) == results["comparison"]
@@ -40,6 +41,9 @@ def test_fit_then_predict_compare_and_report(run, tmp_path):
     assert exported["cluster"].tolist() == blob_labels().tolist()
     assert (exported["note"] == "'=2+2").all()
     assert "'" + FORMULA in exported
+    assert pd.read_csv("out/labels.csv", dtype=str, na_filter=False)["code"][:2].tolist() == ["1.10", "NA"]
+    again = json.loads(run("fit", "mixture", "out/labels.csv", "--method", "svi", "--json").out)
+    assert again["left_out"]["cluster"] == "an earlier fit's result"
     assert pd.read_csv(io.StringIO(run("predict", "out/gibbs.nc", "data.csv").out))["cluster"].equals(
         exported["cluster"]
     )
@@ -52,6 +56,15 @@ def test_fit_then_predict_compare_and_report(run, tmp_path):
         assert FORMULA in figures[0]
         assert not re.search(r"(src|href)=\"(?!data:)", page)
         assert "keeps tiny extra clusters" in page
+
+
+def test_a_table_of_flags_is_bernoulli(run):
+    chances = np.where(blob_labels()[:, None] == np.arange(12) % 2, 0.95, 0.05)
+    pd.DataFrame(np.random.default_rng(0).binomial(1, chances)).add_prefix("q").to_csv("flags.csv", index=False)
+    printed = run("fit", "mixture", "flags.csv", "--method", "svi").out
+    assert "Bernoulli" in printed
+    assert "The point estimate has 2 clusters" in printed
+    assert "probability[q11]" in printed
 
 
 def test_text_output_names_the_columns(run):

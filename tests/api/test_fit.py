@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from matplotlib import pyplot
-from scipy import stats
+from scipy import sparse, stats
 
 import stickbreak as sb
 from stickbreak.inference.chains import sample
@@ -91,9 +91,9 @@ def test_prediction(gibbs):
     new = two_blobs(30, seed=1)
     assert gibbs.predict(new).tolist() == blob_labels(30).tolist()
     scores = gibbs.log_predictive(new)
-    for same in (new[["weight", "length"]], new.assign(extra="text"), new.to_numpy()):
+    for same in (new[["weight", "length"]], new.assign(extra="text"), new.to_numpy(), sparse.csr_array(new)):
         assert gibbs.log_predictive(same).tolist() == scores.tolist()
-    np.testing.assert_allclose(gibbs.log_predictive(new.iloc[[4]]), scores[4])
+    np.testing.assert_allclose(gibbs.log_predictive(new.iloc[4]), scores[4])
     chances = gibbs.predict_proba(pd.DataFrame({"length": [100, 0], "weight": [0, 900]})).sum(1)
     assert chances[0] > 0.98
     assert chances[1] < 0.5  # most likely a cluster not yet seen

@@ -28,6 +28,17 @@ def test_rows_with_empty_cells_keep_their_place(blobs, method):
     np.testing.assert_allclose(fit.log_predictive(holed.iloc[[20]]), 0, atol=1e-6)
 
 
+def test_rows_that_could_belong_anywhere_neither_merge_clusters_nor_form_their_own():
+    rng = np.random.default_rng(0)
+    truth = np.repeat([0, 1, 2], 40)
+    values = rng.normal(size=(120, 2)) + 10 * np.c_[truth, 0 * truth]
+    values[::3, 0] = np.nan
+    fit = sb.fit(DPMixture(), values, "svi")
+    assert fit.labels.max() == 2
+    assert adjusted_rand_score(fit.labels[1::3], truth[1::3]) == 1
+    assert np.median(fit.uncertainty[::3]) > 0.3
+
+
 @pytest.mark.parametrize("fitted", ["gibbs", "svi"])
 def test_units_and_offsets_change_only_the_jacobian(blobs, fitted, request):
     plain, converted = request.getfixturevalue(fitted), blobs * [1e-6, 1e9] + [0, 1e9]
