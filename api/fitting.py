@@ -62,12 +62,7 @@ def fit(
         with progress_bar(type(chosen).__name__, progress) as bar:
             posterior = run.fit(model, prepared, chosen, seed, bar)
         record = Run(
-            posterior,
-            chosen,
-            int(seed),
-            time.perf_counter() - started,
-            repr(model),
-            fingerprint(prepared.values),
+            posterior, chosen, int(seed), time.perf_counter() - started, repr(model), fingerprint(prepared.values)
         )
         return MixtureFit(record, prepared.schema, prepared.values, model, prepared)
     if isinstance(model, type) or not callable(model):
@@ -79,7 +74,5 @@ def fit(
         posterior = function.fit(chosen, seed, bar)
     name, digest = getattr(model, "__name__", type(model).__name__), fingerprint((data, function.observed))
     return FunctionFit(
-        Run(posterior, chosen, int(seed), time.perf_counter() - started, name, digest),
-        function.observed,
-        function,
+        Run(posterior, chosen, int(seed), time.perf_counter() - started, name, digest), function.observed, function
     )

@@ -47,9 +47,7 @@ def locate(name: str, mirror: str = MIRROR, cache: Path | None = None) -> Path:
     try:
         return Path(
             pooch.retrieve(
-                url,
-                f"sha256:{source.sha256}",
-                path=cache or platformdirs.user_cache_path("stickbreak") / "data",
+                url, f"sha256:{source.sha256}", path=cache or platformdirs.user_cache_path("stickbreak") / "data"
             )
         )
     except (OSError, ValueError) as error:

@@ -23,10 +23,7 @@ def experiment(folder: Path) -> None:
     print(comparison.verdict, gibbs.diagnose(), sep="\n")
     show(comparison.scores.reset_index(), folder / "scores.csv")
     means = svi.clusters().query("parameter == 'mean'").pivot(index="cluster", columns="column", values="mean")
-    shares = {
-        "patient_share": svi.predict_proba(patient).mean(0),
-        "control_share": svi.predict_proba(control).mean(0),
-    }
+    shares = {"patient_share": svi.predict_proba(patient).mean(0), "control_share": svi.predict_proba(control).mean(0)}
     show(means.join(pd.DataFrame(shares)).reset_index(), folder / "populations.csv")
     partition(Figure(), svi).savefig(folder / "clusters.png", dpi=130)
 

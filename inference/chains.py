@@ -96,10 +96,7 @@ def extend(
 ) -> tuple[Posterior, list[Any]]:
     later, states = _run(sampler, states, draws, progress, earlier.shape[1])
     thinned = {name: value[:, :: later.stride // earlier.stride] for name, value in earlier.states.items()}
-    parts = (
-        Draw(earlier.quantities, earlier.stats, thinned),
-        Draw(later.quantities, later.stats, later.states),
-    )
+    parts = (Draw(earlier.quantities, earlier.stats, thinned), Draw(later.quantities, later.stats, later.states))
     return Posterior(later.method, *concatenate(parts, axis=1), later.stride, earlier.info, later.resume), states
 
 

@@ -66,10 +66,7 @@ def _rhat(draws: Float[NDArray, "chain draw"]) -> float:
     with np.errstate(divide="ignore", invalid="ignore"):
         both = [
             array_stats.rhat(draws.astype(float), chain_axis=0, draw_axis=1, method=method)
-            for method in (
-                "z_scale",
-                "folded",
-            )  # a quantity with two equally common values has no folded R-hat
+            for method in ("z_scale", "folded")  # a quantity with two equally common values has no folded R-hat
         ]
     return float(np.fmax(*both))
 

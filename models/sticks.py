@@ -92,12 +92,7 @@ class StickBreaking(dist.Distribution):  # type: ignore[misc]
     pytree_data_fields = ("concentration", "discount")
 
     def __init__(
-        self,
-        concentration: ArrayLike,
-        truncation: int,
-        discount: ArrayLike = 0.0,
-        *,
-        validate_args: bool | None = None,
+        self, concentration: ArrayLike, truncation: int, discount: ArrayLike = 0.0, *, validate_args: bool | None = None
     ) -> None:
         self.concentration, self.discount = promote_shapes(concentration, discount)
         batch_shape = jnp.broadcast_shapes(jnp.shape(concentration), jnp.shape(discount))

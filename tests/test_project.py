@@ -22,10 +22,7 @@ def imported_layers(source):
 
 
 def test_imports_run_one_way():
-    assert list(imported_layers("import stickbreak\nfrom stickbreak import inference")) == [
-        "api",
-        "inference",
-    ]
+    assert list(imported_layers("import stickbreak\nfrom stickbreak import inference")) == ["api", "inference"]
     for height, layer in enumerate(LAYERS):
         for path in (ROOT / layer).rglob("*.py"):
             assert set(imported_layers(path.read_text())) <= set(LAYERS[: height + 1]), path

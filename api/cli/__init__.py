@@ -10,9 +10,7 @@ from stickbreak.cli.arguments import parser
 def main(argv: Sequence[str] | None = None) -> int:
     options = parser().parse_args(argv)
     try:
-        from stickbreak.cli import (
-            commands,
-        )  # slow to import, so only after the arguments are known to be good
+        from stickbreak.cli import commands  # slow to import, so only after the arguments are known to be good
 
         commands.run(options)
         sys.stdout.flush()

@@ -23,8 +23,7 @@ class _Parser(argparse.ArgumentParser):
 
 def parser() -> argparse.ArgumentParser:
     top = _Parser(
-        prog="stickbreak",
-        description="Bayesian nonparametric models that say whether their answer can be trusted.",
+        prog="stickbreak", description="Bayesian nonparametric models that say whether their answer can be trusted."
     )
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -87,9 +86,7 @@ def _mixture_arguments(sub: argparse.ArgumentParser) -> None:
     group = sub.add_argument_group("model")
     names: dict[str, Any] = {"action": "append", "default": [], "metavar": "A,B"}
     group.add_argument(
-        "--columns",
-        **names,
-        help="the columns to model (default: all that suit the family, but no identifiers)",
+        "--columns", **names, help="the columns to model (default: all that suit the family, but no identifiers)"
     )
     group.add_argument("--exclude", **names, help="columns to leave out")
     group.add_argument(
@@ -105,21 +102,14 @@ def _mixture_arguments(sub: argparse.ArgumentParser) -> None:
     prior.add_argument("--expected-clusters", type=float, metavar="X", help="the prior mean of the number of clusters")
     group.add_argument("--discount", type=float, default=0.0, metavar="X", help="the Pitman-Yor discount")
     group.add_argument(
-        "--truncation",
-        type=int,
-        metavar="N",
-        help="the number of sticks (default: grown until it does not bind)",
+        "--truncation", type=int, metavar="N", help="the number of sticks (default: grown until it does not bind)"
     )
 
 
 def _inference_arguments(sub: argparse.ArgumentParser) -> None:
     group = sub.add_argument_group("inference (chosen by the diagnostics unless given)")
     group.add_argument(
-        "--method",
-        choices=("nuts", "svi", "gibbs"),
-        action="append",
-        default=[],
-        help="repeat it to compare methods",
+        "--method", choices=("nuts", "svi", "gibbs"), action="append", default=[], help="repeat it to compare methods"
     )
     group.add_argument("--seed", type=int, default=0, metavar="N")
     for name in ("chains", "draws", "warmup", "steps", "batch-size"):

@@ -74,12 +74,7 @@ def _fit(options: Namespace) -> None:
 
 
 def _fit_and_show(
-    model: models.DPMixture,
-    table: Table,
-    methods: Sequence[Any],
-    seed: int,
-    outputs: list[Path],
-    json: bool,
+    model: models.DPMixture, table: Table, methods: Sequence[Any], seed: int, outputs: list[Path], json: bool
 ) -> None:
     fits = [fit(model, table.parsed, method, seed=seed) for method in methods]
     comparison = compare(*fits) if len(fits) > 1 else None
@@ -96,28 +91,20 @@ def _mixture(options: Namespace, table: pd.DataFrame) -> models.DPMixture:
         return list(dict.fromkeys(listed))
 
     family, excluded = _FAMILIES[options.family or "gaussian"](), names(options.exclude)
-    extra = {
-        tuple(names(options.categorical)): models.Categorical(),
-        tuple(names(options.counts)): models.Poisson(),
-    }
+    extra = {tuple(names(options.categorical)): models.Categorical(), tuple(names(options.counts)): models.Poisson()}
     claimed = [*excluded, *(name for group in extra for name in group)]
-    columns = [name for name in names(options.columns) if name not in claimed] if options.columns else None
-    if columns is None:
-        reasons = Schema.reasons_to_skip(table, family)
-        found = [name for name, reason in reasons.items() if not reason and name not in claimed]
-        columns = found if claimed else None
-    numbers = table[found if columns is None else columns]
-    if not options.family and numbers.size and (numbers.isin([0, 1]) | numbers.isna()).all(axis=None):
+    suited = (name for name, reason in Schema.reasons_to_skip(table, family).items() if not reason)
+    columns = tuple(name for name in names(options.columns) or suited if name not in claimed)
+    cells = table[list(columns)]
+    if not options.family and columns and (cells.isin([0, 1]) | cells.isna()).all(axis=None):
         family = models.Bernoulli()
     if any(extra):
-        family = models.Product(
-            {group: part for group, part in ({tuple(columns or ()): family} | extra).items() if group}
-        )
-        columns = None
-    elif columns == []:
+        family = models.Product({group: part for group, part in ({columns: family} | extra).items() if group})
+    elif claimed and not columns:
         raise InputError("no column is left to model")
+    chosen = columns if (claimed or options.columns) and not any(extra) else None
     prior = options.concentration, options.discount, options.truncation, options.expected_clusters
-    return models.DPMixture(family, *prior, columns)
+    return models.DPMixture(family, *prior, chosen)
 
 
 def _methods(options: Namespace, names: list[str]) -> list[Method]:

@@ -41,12 +41,7 @@ def show_fits(fits: Sequence[MixtureFit], comparison: Comparison | None, as_json
         return
     print(_wrapped(f"{len(first.values):,} rows. {first.describe_columns()}\nModel: {first.run.model_name}"))
     for fit in fits:
-        print(
-            f"\n== {fit.title} ==",
-            _wrapped(wording.effort(fit)),
-            _wrapped(repr(fit.diagnose()), "     "),
-            sep="\n",
-        )
+        print(f"\n== {fit.title} ==", _wrapped(wording.effort(fit)), _wrapped(repr(fit.diagnose()), "     "), sep="\n")
         overview, omitted = wording.cluster_overview(fit, intervals=False)
         print(
             "",

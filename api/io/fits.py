@@ -43,10 +43,7 @@ def save(fit: Fit, path: FilePath) -> Path:
         "info": posterior.info,
         "sites": {tree_name(name): name for name in sites if "/" in name},
     }
-    groups = {
-        "states": posterior.states,
-        "resume": {f"leaf{at:04}": leaf for at, leaf in enumerate(posterior.resume)},
-    }
+    groups = {"states": posterior.states, "resume": {f"leaf{at:04}": leaf for at, leaf in enumerate(posterior.resume)}}
     if isinstance(fit, MixtureFit):
         groups["clustering"] = fit.clustering._asdict()
         header["mixture"] = {

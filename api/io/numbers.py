@@ -4,6 +4,7 @@ import pandas as pd
 
 from stickbreak.models.base import InputError
 
+TEXT = pd.StringDtype("pyarrow")
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "<na>", "?", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"]
 _SPACES = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}]"
 _SAMPLE = 2000

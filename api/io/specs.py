@@ -13,16 +13,7 @@ from stickbreak.models.mixture import MixtureProgram
 _DATACLASSES: dict[str, Any] = {
     cls.__name__: cls
     for cls in (
-        *(
-            NUTS,
-            SVI,
-            Gibbs,
-            models.DPMixture,
-            MixtureProgram,
-            models.Gaussian,
-            models.StudentT,
-            models.Poisson,
-        ),
+        *(NUTS, SVI, Gibbs, models.DPMixture, MixtureProgram, models.Gaussian, models.StudentT, models.Poisson),
         *(models.NegativeBinomial, models.Categorical, models.Bernoulli, models.Multinomial),
     )
 }

@@ -26,10 +26,7 @@ def densities(figure: Figure, fits: Mapping[str, MixtureFit]) -> Figure:
     for index, (panel, name) in enumerate(zip(axes, columns, strict=True)):
         values = first.values[:, index]
         values = values[~np.isnan(values)]
-        continuous, levels = (
-            first.prepared.program.family.for_column(index).continuous,
-            first.schema.levels[index],
-        )
+        continuous, levels = (first.prepared.program.family.for_column(index).continuous, first.schema.levels[index])
         for number, (label, fit) in enumerate(fits.items()):
             band = fit.density(index, draws=draws)
             grid = band.index.codes if levels else band.index.to_numpy()
@@ -82,12 +79,7 @@ def partition(figure: Figure, fit: MixtureFit) -> Figure:
     shown = range(min(labels.max() + 1, len(COLOURS)))
     keys = [Line2D([], [], marker="o", linestyle="", color=colour(label), label=str(label)) for label in shown]
     figure.legend(
-        handles=keys,
-        loc="outside upper left",
-        ncols=len(keys),
-        frameon=False,
-        handletextpad=0,
-        columnspacing=0.6,
+        handles=keys, loc="outside upper left", ncols=len(keys), frameon=False, handletextpad=0, columnspacing=0.6
     )
 
     rows = _sample(fit, _MATRIX_ROWS)

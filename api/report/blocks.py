@@ -38,10 +38,7 @@ Section: TypeAlias = tuple[str, list[Block]]
 def picture(figure: Figure, caption: str) -> Picture:
     svg = io.BytesIO()
     # Text stays text, so the browser's fonts cover the scripts that Matplotlib's do not.
-    with (
-        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "stickbreak"}),
-        warnings.catch_warnings(),
-    ):
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "stickbreak"}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(svg, format="svg", dpi=200, metadata={"Date": None})
     return Picture(base64.b64encode(svg.getvalue()).decode(), caption)
@@ -55,10 +52,7 @@ def table(frame: pd.DataFrame) -> Table:
 
     rows = [list(map(cell, row)) for row in frame.head(_MOST_ROWS).itertuples(index=False)]
     return Table(
-        list(map(str, frame.columns)),
-        [dtype.kind in "iuf" for dtype in frame.dtypes],
-        rows,
-        len(frame) - len(rows),
+        list(map(str, frame.columns)), [dtype.kind in "iuf" for dtype in frame.dtypes], rows, len(frame) - len(rows)
     )
 
 

@@ -61,12 +61,7 @@ def write_comparison_report(comparison: Comparison, path: FilePath) -> Path:
     sections += [*mixture.checks(fits[reference]), _diagnostics(fits)]
     title = f"{' and '.join(others)} compared with {reference}"
     return write_page(
-        path,
-        title=title,
-        facts=_facts(fits),
-        headline=comparison.verdict,
-        good=comparison.agrees,
-        sections=sections,
+        path, title=title, facts=_facts(fits), headline=comparison.verdict, good=comparison.agrees, sections=sections
     )
 
 
@@ -85,10 +80,7 @@ def _diagnostics(fits: Mapping[str, Fit]) -> Section:
     blocks: list[Block] = []
     for name, fit in fits.items():
         rows = [(one.check, "ok" if one.ok else "fails", one.message) for one in fit.diagnose().findings]
-        blocks += [
-            f"{name}: {wording.effort(fit)}.",
-            table(pd.DataFrame(rows, columns=["check", "status", "finding"])),
-        ]
+        blocks += [f"{name}: {wording.effort(fit)}.", table(pd.DataFrame(rows, columns=["check", "status", "finding"]))]
         if fit.method != "svi":
             blocks.append(
                 picture(

@@ -19,10 +19,7 @@ def fresh(work: Callable[..., Result], *arguments: Any, devices: int = 1) -> Res
             "JAX_NUM_CPU_DEVICES": str(devices),
             "PYTENSOR_FLAGS": f"base_compiledir={scratch}",
         }
-        with (
-            mock.patch.dict(os.environ, cold),
-            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
-        ):
+        with mock.patch.dict(os.environ, cold), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             return pool.submit(work, *arguments).result()
 
 

@@ -49,10 +49,7 @@ def held_out() -> Iterator[Row]:
             ours = sb.fit(DPMixture(), values[~test]).log_predictive(values[test])
             theirs = peers.fit_sklearn(values[~test], 30 if name == "gvhd" else 20)
             scores.append(
-                [
-                    ours.mean(),
-                    *(density.mean() for density in peers.sklearn_log_densities(theirs, values[test])),
-                ]
+                [ours.mean(), *(density.mean() for density in peers.sklearn_log_densities(theirs, values[test]))]
             )
         table = np.array(scores)
         gains = table[:, 0] - table[:, 1 + table[:, 1:].mean(0).argmax()]
@@ -109,13 +106,7 @@ def mixing() -> Iterator[Row]:
         theirs = {peer: fresh(_peer_ess, peer, values, info, devices=peers.CHAINS) for peer in ("numpyro", "nutpie")}
         best = max(ess / seconds for ess, seconds in theirs.values())
         for side, (ess, seconds) in ({method: result[:2] for method, result in ours.items()} | theirs).items():
-            yield {
-                "data": name,
-                "sampler": side,
-                "ess": ess,
-                "seconds": seconds,
-                "ratio": ess / seconds / best,
-            }
+            yield {"data": name, "sampler": side, "ess": ess, "seconds": seconds, "ratio": ess / seconds / best}
 
 
 def _our_svi(train: NDArray, test: NDArray) -> tuple[float, float]:

@@ -82,12 +82,7 @@ def invariants(values: NDArray, probes: list[int], concentration: NDArray, *comp
         counts = np.bincount((cumulative < rng.random((len(values), 1)) * cumulative[:, -1:]).sum(1))
         log_density = np.log(cumulative[:, -1])
         found.append(
-            [
-                (counts > 0).sum(),
-                (counts >= large_size(len(values))).sum(),
-                log_density.mean(),
-                *log_density[probes],
-            ]
+            [(counts > 0).sum(), (counts >= large_size(len(values))).sum(), log_density.mean(), *log_density[probes]]
         )
     return {"concentration": concentration, "others": np.reshape(found, (*concentration.shape, -1))}
 

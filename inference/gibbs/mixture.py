@@ -68,12 +68,7 @@ def blank_state(program: MixtureProgram, concentration: float = 1.0) -> State:
     params = {name: np.zeros(site.shape) for name, site in shapes.items()}
     hyper = first_hyper(program.family) if conjugate else means
     return State(
-        seed,
-        np.float64(concentration),
-        np.zeros(program.truncation),
-        hyper,
-        params,
-        np.zeros(program.truncation),
+        seed, np.float64(concentration), np.zeros(program.truncation), hyper, params, np.zeros(program.truncation)
     )
 
 

@@ -15,9 +15,7 @@ _SPACINGS = np.log([0.03, 0.6])
 
 
 def lattice_step(
-    key: PRNGKeyArray,
-    current: Float[Array, "H"],
-    log_density: Callable[[Float[Array, "M H"]], Float[Array, "M H"]],
+    key: PRNGKeyArray, current: Float[Array, "H"], log_density: Callable[[Float[Array, "M H"]], Float[Array, "M H"]]
 ) -> Float[Array, "H"]:
     """Redraw H independent scalars from their density on a random lattice through each.
 

@@ -58,12 +58,7 @@ def fit(model: DPMixture, prepared: PreparedMixture, method: Method, seed: int, 
 
 
 def extend(
-    model: DPMixture,
-    prepared: PreparedMixture,
-    method: Method,
-    earlier: Posterior,
-    draws: int,
-    progress: Progress,
+    model: DPMixture, prepared: PreparedMixture, method: Method, earlier: Posterior, draws: int, progress: Progress
 ) -> Posterior:
     sticks = earlier.info["truncation"]
     with float64():

@@ -28,11 +28,7 @@ _ADAM_STEPS = 400
 
 
 def start_chains(
-    prepared: PreparedMixture,
-    sticks: int | None,
-    method: NUTS | Gibbs,
-    rng: np.random.Generator,
-    progress: Progress,
+    prepared: PreparedMixture, sticks: int | None, method: NUTS | Gibbs, rng: np.random.Generator, progress: Progress
 ) -> tuple[MixtureSampler, list[Chain]]:
     """A sampler on `sticks` sticks, or on as many as the starting partitions suggest, and its chains."""
     progress.begin("finding starts")

@@ -135,10 +135,7 @@ class Optimiser:
             params = self._start(index, streams[index])
             carry, steps, level, earlier = (params, self._adam.init(params)), 0, 0, np.inf
             while steps < budget and (self.method.steps or level < len(_LEARNING_RATES)):
-                size, rate = (
-                    min(_WINDOW, budget - steps),
-                    _LEARNING_RATES[min(level, len(_LEARNING_RATES) - 1)],
-                )
+                size, rate = (min(_WINDOW, budget - steps), _LEARNING_RATES[min(level, len(_LEARNING_RATES) - 1)])
                 carry, window = self._window(carry, new_seed(streams[index]), rate, size)
                 losses = np.asarray(window)[:size]
                 typical = float(np.median(losses))

@@ -99,12 +99,7 @@ def partitions(
 ) -> list[Int[NDArray, "N"]]:
     """The labels that `count` independent optimisations reach."""
     return _searches(
-        prepared,
-        sticks,
-        SVI(restarts=count),
-        rng,
-        progress,
-        lambda search, end, rows: search.survey(end).labels[rows],
+        prepared, sticks, SVI(restarts=count), rng, progress, lambda search, end, rows: search.survey(end).labels[rows]
     )
 
 

@@ -133,10 +133,7 @@ class Elliptical(Family):
         factors = PrecisionFactor(base.dof, base.scale).expand([num_components, self._groups[0]])
         factor = numpyro.sample("precision_factor", factors.to_event(2))
         centres = WhitenedNormal(base.mean, factor, base.mean_precision)
-        return {
-            "precision_factor": factor,
-            "standard_mean": numpyro.sample("standard_mean", centres.to_event(2)),
-        }
+        return {"precision_factor": factor, "standard_mean": numpyro.sample("standard_mean", centres.to_event(2))}
 
     def hyper_log_likelihood(
         self, hyper: Float[Array, "M H"], coefficients: Float[Array, "K F"], used: Float[Array, "K"]

@@ -169,10 +169,7 @@ class _ConjugateProduct(Product, ConjugateFamily):
             family.impute(part_key, own, labels, block.columns(span))
             for part_key, (_, family, span, _), own in zip(keys, self._parts(), self._split(coefficients), strict=True)
         ]
-        values, observed = (
-            jnp.vstack([part.values for part in filled]),
-            jnp.vstack([p.observed for p in filled]),
-        )
+        values, observed = (jnp.vstack([part.values for part in filled]), jnp.vstack([p.observed for p in filled]))
         return replace(block, values=values, observed=observed)
 
 

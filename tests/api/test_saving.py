@@ -49,11 +49,7 @@ def test_format_1_still_opens():
 
 def test_models_survive_json():
     family = models.Product(
-        {
-            ("a", "b"): models.StudentT(scale=np.eye(2), df=3),
-            "c": models.Categorical(0.5),
-            "d": models.Poisson(),
-        }
+        {("a", "b"): models.StudentT(scale=np.eye(2), df=3), "c": models.Categorical(0.5), "d": models.Poisson()}
     )
     model = models.DPMixture(family, dist.LogNormal(0.5, 2.0), 0.1, 9)
     assert repr(specs.decode(json.loads(json.dumps(specs.encode(model))))) == repr(model)
@@ -78,12 +74,7 @@ def test_a_failed_save_leaves_the_earlier_file(saved, svi, monkeypatch, failure)
 def test_damaged_and_foreign_files_are_refused(saved):
     whole, other = saved.read_bytes(), saved.with_name("other.nc")
     middle = len(whole) // 2
-    for content in (
-        b"",
-        b"a,b\n1,2\n",
-        whole[:middle],
-        whole[:middle] + bytes(20_000) + whole[middle + 20_000 :],
-    ):
+    for content in (b"", b"a,b\n1,2\n", whole[:middle], whole[:middle] + bytes(20_000) + whole[middle + 20_000 :]):
         other.write_bytes(content)
         with pytest.raises(sb.InputError, match="not a stickbreak fit"):
             sb.load(other)

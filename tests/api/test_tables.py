@@ -103,10 +103,7 @@ def test_unclear_files_get_a_message(read, content, message):
         read(content)
 
 
-@given(
-    st.lists(st.floats(-1e12, 1e12), min_size=3, max_size=8),
-    st.sampled_from([(",", "."), (";", ","), ("\t", ".")]),
-)
+@given(st.lists(st.floats(-1e12, 1e12), min_size=3, max_size=8), st.sampled_from([(",", "."), (";", ","), ("\t", ".")]))
 def test_numbers_survive_a_round_trip(read, numbers, marks):
     frame = pd.DataFrame({"a": numbers, "b": np.arange(len(numbers)) + 0.5})
     assert read(frame.to_csv(index=False, sep=marks[0], decimal=marks[1])) == cells(frame)
@@ -115,13 +112,7 @@ def test_numbers_survive_a_round_trip(read, numbers, marks):
 def test_exported_text_stays_text(tmp_path):
     frame = pd.DataFrame({"=1+1": ["=1+1", "@x", "-3", "+cmd"], "x": [-1.5, 0, 1, 2]})
     write_table(frame, tmp_path / "t.csv")
-    assert (tmp_path / "t.csv").read_text().split() == [
-        "'=1+1,x",
-        "'=1+1,-1.5",
-        "'@x,0.0",
-        "-3,1.0",
-        "'+cmd,2.0",
-    ]
+    assert (tmp_path / "t.csv").read_text().split() == ["'=1+1,x", "'=1+1,-1.5", "'@x,0.0", "-3,1.0", "'+cmd,2.0"]
     write_table(frame, tmp_path / "t.xlsx")
     column = openpyxl.load_workbook(tmp_path / "t.xlsx").active["A"]
     assert [(cell.value, cell.data_type) for cell in column[:2]] == [("=1+1", "s")] * 2

@@ -31,11 +31,7 @@ from support import (
 ROWS = np.array([-2.4, -2.0, -1.7, -0.2, 0.3, 1.9, 2.2, 3.1])[:, None]
 POINTS = np.array([-2.0, 0.0, 1.0, 2.5, 6.0])[:, None]
 PRIOR = {"mean": np.array([0.5]), "mean_precision": 0.2, "dof": 4.0, "scale": np.array([[1.5]])}
-METHODS = {
-    "gibbs": sb.Gibbs(2, 1000),
-    "nuts": sb.NUTS(2, 1000),
-    "nuts without moves": sb.NUTS(2, 1500, moves=False),
-}
+METHODS = {"gibbs": sb.Gibbs(2, 1000), "nuts": sb.NUTS(2, 1000), "nuts without moves": sb.NUTS(2, 1500, moves=False)}
 
 
 @cache

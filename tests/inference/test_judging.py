@@ -56,11 +56,7 @@ def test_svi_findings(converged, shifts, expected):
         ({"sd": 0.5}, "differs", "B finds the same density but its intervals are half as wide"),
         ({"mean": 0.3}, "inconclusive", "Monte Carlo error is too large"),
         ({"draws": 20}, "inconclusive", "inconclusive"),
-        (
-            {"method": "svi", "converged": False, "steps": 1, "restart_shifts": [0]},
-            "inconclusive",
-            "inconclusive",
-        ),
+        ({"method": "svi", "converged": False, "steps": 1, "restart_shifts": [0]}, "inconclusive", "inconclusive"),
     ],
 )
 def test_verdicts(other, status, words):

@@ -41,10 +41,7 @@ def test_minibatch_steps_never_lower_the_bound_even_with_missing_cells():
     batches, _ = minibatches(prepared, rng.permutation(200), 64)
     labels = np.where(batches.weight > 0, rng.integers(5, size=batches.weight.shape), -1)
     statistics = np.array([conjugate.labelled_statistics(program, batches, at, labels[at]) for at in range(4)])
-    memory, bounds = (
-        conjugate.Memory(statistics, statistics[..., 0], np.zeros(4), first_hyper(program.family)),
-        [],
-    )
+    memory, bounds = (conjugate.Memory(statistics, statistics[..., 0], np.zeros(4), first_hyper(program.family)), [])
     for _ in range(15):
         outcome = conjugate.ascend(program, batches, memory, 4, 5, 0.0)
         memory = outcome.memory

@@ -63,11 +63,7 @@ CASES = {
         table("real", dim=18, missing=0.7) * np.resize([1, 0.02, 100], 18),
         joint(stats.multivariate_normal, "covariance", "mean"),
     ),
-    "diagonal": (
-        Gaussian("diagonal"),
-        table("real"),
-        by_column(lambda x, p: stats.norm.logpdf(x, p["mean"], p["sd"])),
-    ),
+    "diagonal": (Gaussian("diagonal"), table("real"), by_column(lambda x, p: stats.norm.logpdf(x, p["mean"], p["sd"]))),
     "student": (StudentT(), table("real") * [1, 0.02, 100], joint(student, "scale_matrix", "location")),
     "student diagonal": (
         StudentT("diagonal"),
@@ -80,11 +76,7 @@ CASES = {
         table("count"),
         by_column(lambda x, p: stats.nbinom.logpmf(x, p["size"], p["size"] / (p["size"] + p["mean"]))),
     ),
-    "bernoulli": (
-        Bernoulli(),
-        table("flag"),
-        by_column(lambda x, p: stats.bernoulli.logpmf(x, p["probability"])),
-    ),
+    "bernoulli": (Bernoulli(), table("flag"), by_column(lambda x, p: stats.bernoulli.logpmf(x, p["probability"]))),
     "categorical": (
         Categorical(),
         table("code"),
@@ -96,8 +88,7 @@ CASES = {
         np.c_[table("real")[:, :2], table("count")[:, 2]],
         by_column(
             lambda x, p: np.r_[
-                stats.poisson.logpmf(x[:1], p["part0.mean"]),
-                stats.norm.logpdf(x[1:], p["part1.mean"], p["part1.sd"]),
+                stats.poisson.logpmf(x[:1], p["part0.mean"]), stats.norm.logpdf(x[1:], p["part1.mean"], p["part1.sd"])
             ]
         ),
     ),
@@ -191,12 +182,7 @@ def test_simulated_rows_have_no_expected_score(name):
 
 
 def test_stated_prior_is_exactly_normal_inverse_wishart_in_the_datas_units():
-    prior = {
-        "mean": np.array([5.0, -3]),
-        "mean_precision": 0.3,
-        "dof": 4.5,
-        "scale": np.array([[2.0, 30], [30, 900]]),
-    }
+    prior = {"mean": np.array([5.0, -3]), "mean_precision": 0.3, "dof": 4.5, "scale": np.array([[2.0, 30], [30, 900]])}
     values = np.round(table("real", dim=2, missing=0))
     prepared = DPMixture(Gaussian(**prior)).prepare(values)
     family, block = prepared.program.family, prepared.rows[0]
