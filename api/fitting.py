@@ -58,9 +58,11 @@ def fit(
         if invariants is not None:
             raise InputError("a DPMixture names its own invariants")
         prepared = model.prepare(data)
-        chosen = chosen or run.default_method(prepared)
-        with progress_bar(type(chosen).__name__, progress) as bar:
-            posterior = run.fit(model, prepared, chosen, seed, bar)
+        with progress_bar(type(chosen or model).__name__, progress) as bar:
+            if chosen is None:
+                chosen, posterior = run.fit_by_default(model, prepared, seed, bar)
+            else:
+                posterior = run.fit(model, prepared, chosen, seed, bar)
         record = Run(
             posterior, chosen, int(seed), time.perf_counter() - started, repr(model), fingerprint(prepared.values)
         )

@@ -18,7 +18,8 @@ def effort(fit: Fit) -> str:
     chains, draws = fit.run.posterior.shape
     info = fit.info
     if fit.method == "svi":
-        return f"{info['guide']} guide, best of {len(info['bounds'])} restarts, {draws} draws, seed {fit.run.seed}"
+        restarts = f"best {info['pooled']} of {len(info['bounds'])} restarts"
+        return f"{info['guide']} guide, {restarts}, {draws} draws, seed {fit.run.seed}"
     moves = (
         f"; exact moves between trajectories: {', '.join(info['moves'])}"
         if fit.method == "nuts" and info["moves"]

@@ -164,8 +164,8 @@ def _optimisation(posterior: Posterior) -> list[Finding]:
             agreeing > 0 and 2 * (agreeing + 1) >= len(shifts) + 1,
             f"{agreeing} of {len(shifts)} other restarts found the best one's answer, to within "
             f"{MAX_RESTART_SHIFT:g} posterior standard deviation.",
-            "The fit is one of several local optima and its intervals leave the others out. Raise `restarts`, "
-            "or check it against NUTS or Gibbs."
+            "There are several local optima, and the intervals leave out any that were not found or were "
+            "clearly worse. Raise `restarts`, or check the fit against NUTS or Gibbs."
             if shifts
             else "One start cannot show whether it is a local optimum. Use at least 2 `restarts`.",
         ),

@@ -82,7 +82,7 @@ class Function:
         rng, info = np.random.default_rng(seed), self._info()
         if isinstance(method, SVI):
             runs = self._optimiser(method).restarts(method.restarts or 2, info, rng, progress)
-            return restarts.best_of(runs, method.draws, rng, progress)
+            return restarts.best_of(runs, method.draws, 0, rng, progress)
         if not isinstance(method, NUTS):
             raise InputError("Gibbs needs one of stickbreak's models; use NUTS or SVI for your own function")
         sampler = GenericNUTS(self.model, self.arguments, method, self._record, info)
@@ -92,7 +92,7 @@ class Function:
         if not callable(self.invariants) and set(earlier.quantities) - set(_unobserved(self._prior_trace)):
             raise InputError("this fit was made with an invariants function: pass that to load() as invariants=")
         if isinstance(method, SVI):
-            return restarts.extend(self._optimiser(method).sampler(earlier.resume), earlier, draws, progress)
+            return restarts.extend(self._optimiser(method).sampler, earlier, draws, progress)
         sampler = GenericNUTS(self.model, self.arguments, method, self._record, earlier.info)
         states = chains.resumed_states(earlier, sampler.start(1, np.random.default_rng(0))[0])
         return chains.extend(sampler, earlier, states, draws, progress)[0]

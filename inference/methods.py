@@ -58,7 +58,7 @@ class Gibbs(_Chains):
 
 @dataclass(frozen=True)
 class SVI:
-    """Variational inference from several starts, of which the best is kept.
+    """Variational inference from several starts, of which the best are kept.
 
     `guide` is "conjugate" (the default where it exists), "mean-field", "low-rank", "full", a NumPyro
     autoguide class, or a guide that takes the model's arguments. Without `steps`, it runs to convergence.

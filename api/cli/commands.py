@@ -70,7 +70,8 @@ def _fit(options: Namespace) -> None:
     for method in methods:
         check_method(prepared, method)
     del prepared
-    _fit_and_show(model, table, methods, options.seed, options.output, options.json)
+    chosen = options.method or any(getattr(options, name) is not None for name in _METHOD_OPTIONS)
+    _fit_and_show(model, table, methods if chosen else [None], options.seed, options.output, options.json)
 
 
 def _fit_and_show(

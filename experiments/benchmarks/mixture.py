@@ -1,7 +1,7 @@
 """The mixture's benchmarks. Each yields the rows of one table."""
 
 import resource
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
@@ -39,12 +39,12 @@ def agreement() -> Iterator[Row]:
         }
 
 
-def held_out() -> Iterator[Row]:
+def held_out(names: Sequence[str] = (*SMALL, "gvhd")) -> Iterator[Row]:
     """Mean log density of held-out rows under the default fit, over the folds of fixed five-fold splits."""
-    for name, repeats in (*((name, 2) for name in SMALL), ("gvhd", 1)):
+    for name in names:
         values = datasets.measurements(name).dropna().to_numpy(float)
         scores = []
-        for repeat, fold in np.ndindex(repeats, 5):
+        for repeat, fold in np.ndindex(2 if name in SMALL else 1, 5):
             test = np.random.default_rng(repeat).permutation(len(values)) % 5 == fold
             ours = sb.fit(DPMixture(), values[~test]).log_predictive(values[test])
             theirs = peers.fit_sklearn(values[~test], 30 if name == "gvhd" else 20)

@@ -9,7 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer.util import unconstrain_fn
 
 from stickbreak.inference import chains
-from stickbreak.inference.diagnostics import MAX_LAST_STICK
+from stickbreak.inference.diagnostics import MAX_LAST_STICK, diagnose
 from stickbreak.inference.gibbs.mixture import State, blank_state, with_counts
 from stickbreak.inference.methods import NUTS, SVI, Gibbs, Method
 from stickbreak.inference.mixture import invariants, truncation
@@ -27,12 +27,28 @@ from stickbreak.models.mixture import DEFAULT_TRUNCATION, DPMixture, PreparedMix
 from stickbreak.models.rows import Rows
 
 SAMPLE_UP_TO_ROWS = 5000
+FALL_BACK_UP_TO_ROWS = 20_000
+_SLACK_PER_ROW, _MOST_SLACK = 0.01, 100.0
 
 
 def default_method(prepared: PreparedMixture) -> Method:
     if len(prepared.informative) > SAMPLE_UP_TO_ROWS:
         return SVI()
     return Gibbs() if isinstance(prepared.program.family, ConjugateFamily) else NUTS()
+
+
+def fit_by_default(
+    model: DPMixture, prepared: PreparedMixture, seed: int, progress: Progress
+) -> tuple[Method, Posterior]:
+    """Where SVI comes first but fails its diagnostics, Gibbs takes over if the data are few enough."""
+    method = default_method(prepared)
+    posterior = fit(model, prepared, method, seed, progress)
+    affordable = len(prepared.informative) <= FALL_BACK_UP_TO_ROWS and isinstance(
+        prepared.program.family, ConjugateFamily
+    )
+    if isinstance(method, SVI) and affordable and not diagnose(posterior).ok:
+        return Gibbs(), fit(model, prepared, Gibbs(), seed, progress)
+    return method, posterior
 
 
 def check_method(prepared: PreparedMixture, method: Method) -> None:
@@ -67,10 +83,8 @@ def extend(
             like = sampler.chain(blank_state(sampler.program))
             return chains.extend(sampler, earlier, chains.resumed_states(earlier, like), draws, progress)[0]
         if earlier.info["guide"] == "conjugate":
-            sample = variational.sampler(prepared, Guide(*earlier.resume))
-        else:
-            sample = _optimiser(model, prepared, sticks, method, []).sampler(earlier.resume)
-        return restarts.extend(sample, earlier, draws, progress)
+            return restarts.extend(lambda guide: variational.sampler(prepared, Guide(*guide)), earlier, draws, progress)
+        return restarts.extend(_optimiser(model, prepared, sticks, method, []).sampler, earlier, draws, progress)
 
 
 def _fit_guide(
@@ -91,7 +105,8 @@ def _fit_guide(
         runs = _optimiser(model, prepared, sticks, method, states).restarts(
             count, {"truncation": sticks}, rng, progress
         )
-    posterior = restarts.best_of(runs, method.draws, rng, progress)
+    slack = min(_SLACK_PER_ROW * len(prepared.informative), _MOST_SLACK)
+    posterior = restarts.best_of(runs, method.draws, slack, rng, progress)
     sticks = int(posterior.info["truncation"])
     larger = truncation.at_least(sticks + 1, len(prepared.informative))
     binds = posterior.stats["last_stick_occupied"].mean() > MAX_LAST_STICK

@@ -1,4 +1,4 @@
-"""Turning several variational runs into one posterior: the best one, checked against the others."""
+"""Turning several variational runs into one posterior: the best, checked against the others."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -28,28 +28,32 @@ class Restart(NamedTuple):
     resume: list[NDArray]
 
 
-def draw(sample: Sample, seed: int, draws: int, progress: Progress) -> tuple[Draw, int]:
-    """The guide's first `draws` draws under this seed as one chain, and the stride of their states."""
+def draw(samples: Sequence[Sample], seed: int, draws: int, progress: Progress) -> tuple[Draw, int]:
+    """The first `draws` draws under this seed, from each guide in turn, as one chain; and their stride."""
     seeds = new_seed(np.random.default_rng(seed), -(-draws // CHUNK), CHUNK)
-    first = jax.device_get(sample(seeds[0]))
+    first = jax.device_get(samples[0](seeds[0]))
     stride = state_stride(first.state, len(seeds))
 
     def chunk(index: int) -> Draw:
-        part = jax.device_get(sample(seeds[index])) if index else first
+        part = jax.device_get(samples[index % len(samples)](seeds[index])) if index else first
         progress.advance(CHUNK)
         return kept(part, index * CHUNK, min(CHUNK, draws - index * CHUNK), stride)
 
     return stack([concatenate(in_parallel(chunk, range(len(seeds)), progress))]), stride
 
 
-def best_of(restarts: Sequence[Restart], draws: int, rng: np.random.Generator, progress: Progress) -> Posterior:
+def best_of(
+    restarts: Sequence[Restart], draws: int, slack: float, rng: np.random.Generator, progress: Progress
+) -> Posterior:
+    """Optima within `slack` of the best bound share the draws, since together they predict better than any one."""
     seed = int(rng.integers(2**31))
     best, *others = sorted(restarts, key=lambda restart: -np.nan_to_num(restart.bound, nan=-np.inf))
+    pooled = [best, *(other for other in others if other.bound > best.bound - slack and other.info == best.info)]
     progress.begin("drawing", draws + len(restarts) * _CHECKING_DRAWS)
-    result, stride = draw(best.sample, seed, draws, progress)
+    result, stride = draw([restart.sample for restart in pooled], seed, draws, progress)
 
     def judged(restart: Restart) -> dict[str, NDArray]:
-        quantities = draw(restart.sample, seed, _CHECKING_DRAWS, progress)[0].quantities
+        quantities = draw([restart.sample], seed, _CHECKING_DRAWS, progress)[0].quantities
         return {name: quantities[name] for name in restart.info.get("invariants", quantities)}
 
     reference = judged(best)
@@ -58,11 +62,14 @@ def best_of(restarts: Sequence[Restart], draws: int, rng: np.random.Generator, p
         "converged": best.converged,
         "bounds": [restart.bound for restart in (best, *others)],
         "restart_shifts": [restart_shift(reference, judged(other)) for other in others],
+        "pooled": len(pooled),
         "draw_seed": seed,
     }
-    return Posterior("svi", *result, stride, best.info | info, best.resume)
+    return Posterior("svi", *result, stride, best.info | info, [leaf for restart in pooled for leaf in restart.resume])
 
 
-def extend(sample: Sample, earlier: Posterior, draws: int, progress: Progress) -> Posterior:
-    result, stride = draw(sample, earlier.info["draw_seed"], earlier.shape[1] + draws, progress)
+def extend(sampler: Callable[[list[NDArray]], Sample], earlier: Posterior, draws: int, progress: Progress) -> Posterior:
+    each = len(earlier.resume) // earlier.info["pooled"]
+    samples = [sampler(earlier.resume[index * each : (index + 1) * each]) for index in range(earlier.info["pooled"])]
+    result, stride = draw(samples, earlier.info["draw_seed"], earlier.shape[1] + draws, progress)
     return Posterior("svi", *result, stride, earlier.info, earlier.resume)

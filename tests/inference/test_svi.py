@@ -9,9 +9,14 @@ from scipy import special
 from sklearn.metrics import adjusted_rand_score
 
 import stickbreak as sb
+from stickbreak.inference.diagnostics import diagnose
 from stickbreak.inference.gibbs.mixture import first_hyper
-from stickbreak.inference.svi import conjugate
+from stickbreak.inference.mixture import run
+from stickbreak.inference.posterior import Draw
+from stickbreak.inference.svi import conjugate, restarts
 from stickbreak.inference.svi.mixture import minibatches
+from stickbreak.inference.svi.restarts import Restart
+from stickbreak.inference.workers import Progress
 from stickbreak.models import DPMixture, Gaussian
 from support import blob_labels, blocks, by_subset, niw_log_evidence, stick_log_evidence, two_blobs
 
@@ -95,3 +100,21 @@ def test_a_large_concentration_gets_the_sticks_it_needs():
     fit = sb.fit(DPMixture(Gaussian(**PRIOR), 100), np.array([-5.2, -5.0, 4.8, 5.3]), sb.SVI(restarts=2, draws=200))
     assert fit.diagnose().ok
     assert fit.components()["weight"][:, -1].mean() < 0.01
+
+
+def test_near_optima_share_the_draws_and_poor_ones_do_not():
+    def restart(value, bound):
+        return Restart(
+            lambda seeds: Draw({"x": np.full(len(seeds), value)}, {}, {}), bound, 1, True, {}, [np.array(value)]
+        )
+
+    runs = [restart(9.0, -50), restart(1.0, -10), restart(2.0, -11)]
+    posterior = restarts.best_of(runs, 80, 5, np.random.default_rng(0), Progress())
+    longer = restarts.extend(lambda saved: restart(saved[0], 0).sample, posterior, 40, Progress())
+    assert posterior.quantities["x"].mean() == longer.quantities["x"].mean() == 1.5
+    assert not diagnose(posterior).ok
+
+
+def test_the_default_falls_back_on_gibbs_when_svi_fails(blobs, monkeypatch):
+    monkeypatch.setattr(run, "default_method", lambda _: sb.SVI(steps=2))
+    assert sb.fit(DPMixture(), blobs).method == "gibbs"
