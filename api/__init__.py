@@ -7,12 +7,15 @@ if TYPE_CHECKING:
     from stickbreak.comparison import Comparison, compare
     from stickbreak.examples import example
     from stickbreak.fitting import fit
+    from stickbreak.grouped_fit import GroupedFit
     from stickbreak.inference.methods import NUTS, SVI, Gibbs
+    from stickbreak.io.corpora import read_corpus
     from stickbreak.io.fits import load
     from stickbreak.io.tables import read_table
     from stickbreak.mixture_fit import MixtureFit
     from stickbreak.models.base import InputError
     from stickbreak.results import Fit
+    from stickbreak.topic_fit import TopicFit
 
 __all__ = [
     "NUTS",
@@ -20,12 +23,15 @@ __all__ = [
     "Comparison",
     "Fit",
     "Gibbs",
+    "GroupedFit",
     "InputError",
     "MixtureFit",
+    "TopicFit",
     "compare",
     "example",
     "fit",
     "load",
+    "read_corpus",
     "read_table",
 ]
 
@@ -41,6 +47,9 @@ _HOMES = {
     "load": "io.fits",
     "read_table": "io.tables",
     "MixtureFit": "mixture_fit",
+    "GroupedFit": "grouped_fit",
+    "TopicFit": "topic_fit",
+    "read_corpus": "io.corpora",
     "InputError": "models.base",
     "Fit": "results",
 }

@@ -6,16 +6,30 @@ from collections.abc import Callable
 from typing import Any, overload
 
 from stickbreak.function_fit import FunctionFit
+from stickbreak.grouped_fit import GroupedFit
 from stickbreak.inference.function import Function, Invariants
-from stickbreak.inference.methods import NUTS, Method, require_count, resolve
-from stickbreak.inference.mixture import run
+from stickbreak.inference.methods import NUTS, Method, resolve
+from stickbreak.inference.mixture import run as mixtures
+from stickbreak.inference.posterior import Posterior
+from stickbreak.inference.topics import run as topics
 from stickbreak.mixture_fit import MixtureFit
-from stickbreak.models.base import InputError
+from stickbreak.models.base import InputError, require_count
+from stickbreak.models.grouped import HDPMixture
 from stickbreak.models.mixture import DPMixture
+from stickbreak.models.topics import TopicModel
 from stickbreak.progress import progress_bar
 from stickbreak.results import Fit, Run, fingerprint
+from stickbreak.topic_fit import Lexicon, TopicFit, corpus_fingerprint
 
 
+@overload
+def fit(
+    model: TopicModel, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
+) -> TopicFit: ...
+@overload
+def fit(
+    model: HDPMixture, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
+) -> GroupedFit: ...
 @overload
 def fit(
     model: DPMixture, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
@@ -43,7 +57,8 @@ def fit(
 
     Args:
         model: one of `stickbreak.models`, or any NumPyro function, which is called as `model(data)`.
-        data: for a mixture, an array or data frame with NaN in missing cells.
+        data: for a mixture, an array or data frame with NaN in missing cells. For a topic model, texts,
+            lists of words or counts.
         method: "nuts", "svi" or "gibbs", or `NUTS(...)`, `SVI(...)` or `Gibbs(...)` with options. Left out,
             the model chooses.
         seed: fixes the result.
@@ -54,27 +69,34 @@ def fit(
     started = time.perf_counter()
     require_count("seed", seed, 0)
     chosen = None if method is None else resolve(method)
-    if isinstance(model, DPMixture):
-        if invariants is not None:
-            raise InputError("a DPMixture names its own invariants")
-        prepared = model.prepare(data)
-        with progress_bar(type(chosen or model).__name__, progress) as bar:
-            if chosen is None:
-                chosen, posterior = run.fit_by_default(model, prepared, seed, bar)
-            else:
-                posterior = run.fit(model, prepared, chosen, seed, bar)
-        record = Run(
-            posterior, chosen, int(seed), time.perf_counter() - started, repr(model), fingerprint(prepared.values)
-        )
-        return MixtureFit(record, prepared.schema, prepared.values, model, prepared)
     if isinstance(model, type) or not callable(model):
         raise InputError(
             f"model must be an instance such as DPMixture(), or a NumPyro function, not {reprlib.repr(model)}"
         )
-    function, chosen = Function(model, () if data is None else (data,), invariants), chosen or NUTS()
-    with progress_bar(type(chosen).__name__, progress) as bar:
-        posterior = function.fit(chosen, seed, bar)
-    name, digest = getattr(model, "__name__", type(model).__name__), fingerprint((data, function.observed))
-    return FunctionFit(
-        Run(posterior, chosen, int(seed), time.perf_counter() - started, name, digest), function.observed, function
-    )
+    ours = isinstance(model, DPMixture | TopicModel)
+    if ours and invariants is not None:
+        raise InputError(f"{type(model).__name__} names its own invariants")
+
+    def record(method: Method, posterior: Posterior, digest: str) -> Run:
+        name = repr(model) if ours else getattr(model, "__name__", type(model).__name__)
+        return Run(posterior, method, int(seed), time.perf_counter() - started, name, digest)
+
+    with progress_bar(type(chosen or (model if ours else NUTS())).__name__, progress) as bar:
+        if isinstance(model, TopicModel):
+            bar.begin("counting words")
+            corpus = model.prepare(data)
+            chosen = chosen or topics.default_method(corpus)
+            run = record(chosen, topics.fit(model, corpus, chosen, seed, bar), corpus_fingerprint(corpus))
+            return TopicFit(run, Lexicon.of(corpus, model.vocabulary), corpus, model)
+        if isinstance(model, DPMixture):
+            prepared = model.prepare(data)
+            if chosen is None:
+                chosen, posterior = mixtures.fit_by_default(model, prepared, seed, bar)
+            else:
+                posterior = mixtures.fit(model, prepared, chosen, seed, bar)
+            run = record(chosen, posterior, fingerprint((prepared.values, prepared.groups_at(...))))
+            parts = run, prepared.schema, prepared.values, model, prepared
+            return GroupedFit(*parts, prepared.groups) if prepared.groups else MixtureFit(*parts)
+        function, chosen = Function(model, () if data is None else (data,), invariants), chosen or NUTS()
+        run = record(chosen, function.fit(chosen, seed, bar), fingerprint((data, function.observed)))
+        return FunctionFit(run, function.observed, function)

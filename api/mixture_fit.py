@@ -10,16 +10,15 @@ import xarray as xr
 from jaxtyping import Float, Int
 
 from stickbreak.inference.comparison import waic
-from stickbreak.inference.methods import require_count
 from stickbreak.inference.mixture import checks, clusters, invariants
 from stickbreak.inference.mixture import run as inference
 from stickbreak.inference.mixture.predictive import Predictor
 from stickbreak.inference.posterior import Arrays, Posterior
 from stickbreak.inference.workers import Progress
-from stickbreak.models.base import InputError, NDArray
+from stickbreak.models.base import InputError, NDArray, require_count
 from stickbreak.models.mixture import DPMixture, PreparedMixture
 from stickbreak.models.table import Schema
-from stickbreak.results import POINTWISE_CELLS, Fit, Run, require_probability
+from stickbreak.results import NO_MODEL, POINTWISE_CELLS, Fit, Run, require_probability
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
 MAX_COCLUSTERING_ROWS = 10_000
 _SCORED_ROWS = 2000
 _BAND_DRAWS = 1000
-_NO_MODEL = "this fit has its own family or prior: open the file with load(path, model=...)"
 
 
 class MixtureFit(Fit):
@@ -64,13 +62,13 @@ class MixtureFit(Fit):
     @property
     def model(self) -> DPMixture:
         if self._model is None:
-            raise InputError(_NO_MODEL)
+            raise InputError(NO_MODEL)
         return self._model
 
     @property
     def prepared(self) -> PreparedMixture:
         if self._prepared is None:
-            raise InputError(_NO_MODEL)
+            raise InputError(NO_MODEL)
         return self._prepared
 
     @property
@@ -83,12 +81,11 @@ class MixtureFit(Fit):
         """The other columns, each with the reason."""
         return dict(self.schema.left_out)
 
-    def __repr__(self) -> str:
-        return f"{super().__repr__()}\n{self.describe_columns()}"
-
-    def describe_columns(self) -> str:
+    def describe_data(self) -> str:
         left_out = ", ".join(f"{name} ({reason})" for name, reason in self.left_out.items())
-        return f"Columns used: {', '.join(self.columns)}." + (f" Left out: {left_out}." if left_out else "")
+        return f"{len(self.values):,} rows. Columns used: {', '.join(self.columns)}." + (
+            f" Left out: {left_out}." if left_out else ""
+        )
 
     @property
     def large_size(self) -> int:
@@ -141,25 +138,26 @@ class MixtureFit(Fit):
 
     def coclustering(self, rows: Sequence[int] | NDArray | None = None) -> Float[NDArray, "n n"]:
         """The probability that two rows share a cluster, for all rows or for those at the given positions."""
-        values = self.values if rows is None else self.values[np.asarray(rows)]
+        chosen = slice(None) if rows is None else np.asarray(rows)
+        values = self.values[chosen]
         if len(values) > MAX_COCLUSTERING_ROWS:
             raise InputError(f"co-clustering is limited to {MAX_COCLUSTERING_ROWS} rows; choose some with rows=")
-        return self._predictor().coclustering(values)
+        return self._predictor().at(chosen).coclustering(values)
 
     def predict(self, new: Any) -> Int[NDArray, "M"]:
         """The likeliest cluster of each new row."""
-        return clusters.assign(self._cluster_predictor(), self.clustering.overlap, self._encode(new))[0]
+        predictor, values = self._cluster_predictor_for(new)
+        return clusters.assign(predictor, self.clustering.overlap, values)[0]
 
     def predict_proba(self, new: Any) -> Float[NDArray, "M C"]:
         """Each new row's probability of each cluster. What is short of 1 is the chance of a new cluster."""
-        return np.hstack(
-            list(self._cluster_predictor().memberships(self._encode(new), clusters.mapping(self.clustering.overlap)))
-        ).T
+        predictor, values = self._cluster_predictor_for(new)
+        return np.hstack(list(predictor.memberships(values, clusters.mapping(self.clustering.overlap)))).T
 
     def log_predictive(self, new: Any, draws: int | None = None) -> Float[NDArray, "M"]:
         """Each new row's log density, averaged over the posterior, with missing cells summed out."""
-        values = self._encode(new)
-        return self._predictor(draws).log_predictive(values)
+        predictor, values = self._located(self._predictor(draws), new, adapt=False)
+        return predictor.log_predictive(values)
 
     def density(
         self, column: str | int = 0, grid: Any = None, prob: float = 0.9, draws: int = _BAND_DRAWS
@@ -217,7 +215,7 @@ class MixtureFit(Fit):
         if not self.has_model:
             return None
         rows = np.random.default_rng(0).permutation(self.prepared.informative)[:_SCORED_ROWS]
-        return waic(self._predictor(_BAND_DRAWS).log_densities(self.values[rows]))
+        return waic(self._predictor(_BAND_DRAWS).at(rows).log_densities(self.values[rows]))
 
     def _encode(self, new: Any) -> Float[NDArray, "M D"]:
         return self.schema.encode(new, self.prepared.program.family)
@@ -228,6 +226,13 @@ class MixtureFit(Fit):
 
     def _cluster_predictor(self) -> Predictor:
         return self._predictor(len(self.clustering.overlap))
+
+    def _cluster_predictor_for(self, new: Any) -> tuple[Predictor, Float[NDArray, "M D"]]:
+        return self._located(self._cluster_predictor(), new, adapt=True)
+
+    def _located(self, predictor: Predictor, new: Any, adapt: bool) -> tuple[Predictor, Float[NDArray, "M D"]]:
+        """New rows, and a predictor that knows their groups. With `adapt`, a new group's rows set its weights."""
+        return predictor, self._encode(new)
 
     def _grid(self, index: int) -> Float[NDArray, "G"]:
         column = self.values[:, index]
@@ -252,7 +257,7 @@ class MixtureFit(Fit):
         posterior = self.run.posterior
         chains, draws = posterior.states["counts"].shape[:2]
         tree, rows = self.to_tree(posterior.stride), self.prepared.informative
-        pointwise = self._predictor(chains * draws).log_densities(self.values[rows]).reshape(chains, draws, -1)
+        pointwise = self._predictor(chains * draws).at(rows).log_densities(self.values[rows]).reshape(chains, draws, -1)
         coords = {"chain": range(chains), "draw": range(draws), "row": rows}
         tree["log_likelihood"] = xr.Dataset({"obs": (tuple(coords), pointwise)}, coords)
         if self.values.size * checks.REPLICATES <= POINTWISE_CELLS:

@@ -19,15 +19,16 @@ import xarray as xr
 from jaxtyping import Float
 
 from stickbreak.inference import diagnostics
-from stickbreak.inference.methods import Method, require_count
+from stickbreak.inference.methods import Method
 from stickbreak.inference.posterior import Arrays, Posterior, scalars
 from stickbreak.inference.workers import Progress
-from stickbreak.models.base import InputError, NDArray
+from stickbreak.models.base import InputError, NDArray, require_count
 from stickbreak.progress import progress_bar
 
 FilePath: TypeAlias = str | PathLike[str]
 POINTWISE_CELLS = 2e7
 """The largest draws-by-rows array that is built without being asked for."""
+NO_MODEL = "this fit has its own family or prior: open the file with load(path, model=...)"
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,11 @@ class Fit(ABC):
         chains, draws = self.run.posterior.shape
         problems = ", ".join(finding.check for finding in self.diagnose().problems)
         state = f"diagnose() fails: {problems}" if problems else "diagnose() passes"
-        return f"<{self.title} fit of {self.run.model_name}: {chains} x {draws} draws; {state}>"
+        heading = f"<{self.title} fit of {self.run.model_name}: {chains} x {draws} draws; {state}>"
+        return f"{heading}\n{self.describe_data()}".strip()
+
+    def describe_data(self) -> str:
+        return ""
 
     @cached_property
     def idata(self) -> xr.DataTree:

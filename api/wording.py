@@ -3,8 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from stickbreak.grouped_fit import GroupedFit
+from stickbreak.inference.topics.alignment import SAME_TOPIC
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.results import Fit
+from stickbreak.topic_fit import TopicFit
 
 _CLUSTERS_ACROSS, _PARAMETERS_ACROSS, _PARAMETERS_DOWN = 7, 5, 40
 
@@ -28,16 +31,31 @@ def effort(fit: Fit) -> str:
     return f"{chains} chains of {draws} draws after {info['warmup']} of warm-up, seed {fit.run.seed}{moves}"
 
 
-def cluster_count(fit: MixtureFit) -> str:
-    def posterior(name: str) -> str:
-        low, middle, high = np.quantile(fit.run.posterior.quantities[name], [0.05, 0.5, 0.95], method="nearest")
-        return f"{middle} (90% interval {low} to {high})"
+def _count(fit: Fit, name: str) -> str:
+    low, middle, high = np.quantile(fit.run.posterior.quantities[name], [0.05, 0.5, 0.95], method="nearest")
+    return f"{middle:,.0f} (90% interval {low:,.0f} to {high:,.0f})"
 
+
+def topic_count(fit: TopicFit) -> str:
+    stable = fit.stability >= SAME_TOPIC
+    return (
+        f"Topics in use: {fit.num_topics:,} in a typical draw, and {_count(fit, 'num_topics')} over all draws. Counted "
+        f"by weight, the effective number is {_count(fit, 'effective_topics')}. Stable topics: {stable.sum():,}, with "
+        f"{fit.weights[stable].sum():.0%} of the tokens. They recur from other starts; do not interpret the rest."
+    )
+
+
+def group_overview(fit: GroupedFit, shortened: bool = False) -> pd.DataFrame:
+    weights = fit.group_weights().add_prefix("cluster ").rename_axis(columns=None)
+    return (weights.iloc[:_PARAMETERS_DOWN, :_CLUSTERS_ACROSS].round(3) if shortened else weights).reset_index()
+
+
+def cluster_count(fit: MixtureFit) -> str:
     found = fit.labels.max() + 1
     return (
         f"The point estimate has {found} cluster{'s' * int(found != 1)}. "
-        f"The posterior has {posterior('num_large_clusters')} "
-        f"with at least {fit.large_size} row{'s' * (fit.large_size != 1)}, and {posterior('num_clusters')} in all. "
+        f"The posterior has {_count(fit, 'num_large_clusters')} "
+        f"with at least {fit.large_size} row{'s' * (fit.large_size != 1)}, and {_count(fit, 'num_clusters')} in all. "
         "A Dirichlet process keeps tiny extra clusters, so the total overstates the number of real groups."
     )
 

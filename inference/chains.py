@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from stickbreak.inference import diagnostics
 from stickbreak.inference.methods import NUTS, Gibbs
-from stickbreak.inference.posterior import Draw, Posterior, concatenate, kept, stack, state_stride
+from stickbreak.inference.posterior import STATE_BYTES, Draw, Posterior, concatenate, kept, stack, state_stride
 from stickbreak.inference.workers import Progress, in_parallel
 
 DEFAULT_CHAINS = 4
@@ -37,6 +37,11 @@ class Sampler(ABC):
     @abstractmethod
     def chunk(self) -> int:
         """Steps for each compiled call: enough to hide its overhead, few enough to stop promptly."""
+
+    @property
+    def state_bytes(self) -> int:
+        """How much memory the kept states may take."""
+        return STATE_BYTES
 
     @abstractmethod
     def plan(self) -> Plan: ...
@@ -113,7 +118,7 @@ def _run(
 ) -> tuple[Posterior, list[Any]]:
     """Make draws number `first` onwards."""
     example = sampler.advance(states[0], warming, 0)[1]
-    stride = state_stride(example.state, (first + draws) * len(states) / sampler.chunk)
+    stride = state_stride(example.state, (first + draws) * len(states) / sampler.chunk, sampler.state_bytes)
 
     def run_chain(state: Any) -> tuple[Any, Draw]:
         parts = []

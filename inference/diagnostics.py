@@ -155,7 +155,7 @@ def _optimisation(posterior: Posterior) -> list[Finding]:
         _finding(
             "convergence",
             info["converged"],
-            f"The evidence lower bound {'levelled off' if info['converged'] else 'was still rising'} after "
+            f"The lower bound {'levelled off' if info['converged'] else 'was still rising'} after "
             f"{info['steps']} steps.",
             "Leave `steps` out, or raise it.",
         ),

@@ -82,7 +82,7 @@ class Function:
         rng, info = np.random.default_rng(seed), self._info()
         if isinstance(method, SVI):
             runs = self._optimiser(method).restarts(method.restarts or 2, info, rng, progress)
-            return restarts.best_of(runs, method.draws, 0, rng, progress)
+            return restarts.best_of(runs, method.draws or restarts.DEFAULT_DRAWS, 0, rng, progress)
         if not isinstance(method, NUTS):
             raise InputError("Gibbs needs one of stickbreak's models; use NUTS or SVI for your own function")
         sampler = GenericNUTS(self.model, self.arguments, method, self._record, info)

@@ -1,17 +1,11 @@
 """The inference methods and their options. A number given is obeyed; one left out is chosen."""
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, ClassVar, TypeAlias
 
-from stickbreak.models.base import InputError
+from stickbreak.models.base import InputError, require_count
 
 GUIDES = ("conjugate", "mean-field", "low-rank", "full")
-
-
-def require_count(name: str, value: Any, least: int = 1) -> None:
-    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or value < least):
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
 def _settle_counts(method: Any, **least: int) -> None:
@@ -67,7 +61,7 @@ class SVI:
     guide: Any = None
     steps: int | None = None
     batch_size: int | None = None
-    draws: int = 1000
+    draws: int | None = None
     restarts: int | None = None
     name: ClassVar[str] = "svi"
 

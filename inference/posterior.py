@@ -55,6 +55,11 @@ class Posterior:
         return states, chain * self.shape[1] + draw * self.stride
 
 
+def spread(count: int, among: int) -> NDArray:
+    """Up to `count` positions, evenly spaced below `among`."""
+    return np.unique(((np.arange(count) + 0.5) * among / count).astype(int))
+
+
 def stack(trees: Sequence[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
@@ -71,10 +76,10 @@ def kept(chunk: Draw, first: int, count: int, stride: int) -> Draw:
     return Draw(*({name: value[span].copy() for name, value in group.items()} for group, span in groups))
 
 
-def state_stride(state: Any, copies: float) -> int:
-    """The power of two by which to thin this many copies of a state to fit `STATE_BYTES`."""
+def state_stride(state: Any, copies: float, most: int = STATE_BYTES) -> int:
+    """The power of two by which to thin this many copies of a state to fit in `most` bytes."""
     size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
-    return 1 << max(0, int(np.ceil(np.log2(max(size * copies, 1) / STATE_BYTES))))
+    return 1 << max(0, int(np.ceil(np.log2(max(size * copies, 1) / most))))
 
 
 def scalars(quantities: Arrays) -> Arrays:

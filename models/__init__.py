@@ -1,22 +1,30 @@
 """What is believed: NumPyro programs, their distributions and component families."""
 
 from stickbreak.models.base import InputError
+from stickbreak.models.corpus import Corpus
 from stickbreak.models.families.base import ConjugateFamily, Family
 from stickbreak.models.families.counts import NegativeBinomial, Poisson
 from stickbreak.models.families.discrete import Bernoulli, Categorical, Multinomial
 from stickbreak.models.families.gaussian import Gaussian, StudentT
 from stickbreak.models.families.product import Product
+from stickbreak.models.grouped import HDPMixture
 from stickbreak.models.mixture import DPMixture
 from stickbreak.models.rows import Rows
 from stickbreak.models.sticks import StickBreaking, expected_clusters
+from stickbreak.models.topics import HDP, LDA
+from stickbreak.models.vocabulary import Stream, Vocabulary
 
 __all__ = [
+    "HDP",
+    "LDA",
     "Bernoulli",
     "Categorical",
     "ConjugateFamily",
+    "Corpus",
     "DPMixture",
     "Family",
     "Gaussian",
+    "HDPMixture",
     "InputError",
     "Multinomial",
     "NegativeBinomial",
@@ -24,6 +32,8 @@ __all__ = [
     "Product",
     "Rows",
     "StickBreaking",
+    "Stream",
     "StudentT",
+    "Vocabulary",
     "expected_clusters",
 ]

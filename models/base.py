@@ -1,6 +1,7 @@
 """Array aliases, the error for bad input, and the base of everything that passes through `jax.jit`."""
 
 from functools import partial
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import jax
@@ -60,6 +61,11 @@ def _unflatten(cls: type, layout: Any, children: Any) -> Any:
     vars(module).update(static)
     vars(module).update(zip(names, children, strict=True))
     return module
+
+
+def require_count(name: str, value: Any, least: int = 1) -> None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or value < least):
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
 def require_positive(name: str, value: Any) -> None:

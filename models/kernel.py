@@ -20,15 +20,15 @@ def normalise(scores: Float[Array, "K B"], precision: Any = None) -> tuple[Float
 
 
 def responsibilities(
-    family: Family, coefficients: Any, log_weights: Float[Array, "K"], block: Rows
+    family: Family, coefficients: Any, log_weights: Float[Array, "*G K"], block: Rows
 ) -> tuple[Float[Array, "B"], Float[Array, "K B"]]:
     """Each row's log density, less `family.log_base`, and its probabilities over the components."""
-    return normalise(family.score(coefficients, block) + log_weights[:, None])
+    return normalise(family.score(coefficients, block) + block.log_prior(log_weights))
 
 
 def expectation(
-    family: Family, coefficients: Any, log_weights: Float[Array, "K"], rows: Rows, precision: Any = None
-) -> tuple[Float[Array, ""], Any, Float[Array, "K"]]:
+    family: Family, coefficients: Any, log_weights: Float[Array, "*G K"], rows: Rows, precision: Any = None
+) -> tuple[Float[Array, ""], Any, Float[Array, "*G K"]]:
     """The summed log density, less `family.log_base`, and its gradients in the two arguments.
 
     For a conjugate family these are the expected sufficient statistics and the expected counts. Only one
@@ -37,18 +37,20 @@ def expectation(
 
     def add_block(totals: Any, block: Rows) -> tuple[Any, None]:
         scores, pull_back = jax.vjp(lambda point: family.score(point, block), coefficients)
-        log_density, shares = normalise(scores + log_weights[:, None], precision)
+        log_density, shares = normalise(scores + block.log_prior(log_weights), precision)
         shares = shares * block.weight
-        terms = (log_density @ block.weight, pull_back(shares)[0], shares.sum(1))
+        grouped = log_weights.ndim > 1
+        counts = jax.ops.segment_sum(shares.T, block.groups, len(log_weights)) if grouped else shares.sum(1)
+        terms = (log_density @ block.weight, pull_back(shares)[0], counts)
         return jax.tree.map(jnp.add, totals, terms), None
 
-    zeros = jax.tree.map(jnp.zeros_like, (log_weights[0], coefficients, log_weights))
+    zeros = jax.tree.map(jnp.zeros_like, (log_weights.sum(), coefficients, log_weights))
     totals: tuple[Array, Any, Array] = jax.lax.scan(add_block, zeros, rows)[0]
     return totals
 
 
 @jax.jit
-def _value_and_gradient(family: Family, params: Sites, log_weights: Float[Array, "K"], rows: Rows) -> Any:
+def _value_and_gradient(family: Family, params: Sites, log_weights: Float[Array, "*G K"], rows: Rows) -> Any:
     family, wide_params, wide_log_weights, rows = jax.tree.map(
         lambda array: array.astype(jnp.float64) if array.dtype.kind == "f" else array,
         (family, params, log_weights, rows),
@@ -59,7 +61,7 @@ def _value_and_gradient(family: Family, params: Sites, log_weights: Float[Array,
     return jax.tree.map(lambda array: array.astype(log_weights.dtype), (total, (pull_back(statistics)[0], counts)))
 
 
-def log_likelihood(family: Family, params: Sites, log_weights: Float[Array, "K"], rows: Rows) -> Float[Array, ""]:
+def log_likelihood(family: Family, params: Sites, log_weights: Float[Array, "*G K"], rows: Rows) -> Float[Array, ""]:
     """The mixture's log-likelihood, differentiable in `params` and `log_weights`.
 
     It is worked in 64 bits even inside a 32-bit program: statistics such as x x^T cancel badly for a tight

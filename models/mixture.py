@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +13,17 @@ import numpyro.distributions as dist
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy import optimize, stats
 
+from stickbreak.models import concentration as settings
 from stickbreak.models import kernel
 from stickbreak.models.base import InputError, Module, NDArray, Sites, require_positive
 from stickbreak.models.families.base import Family
 from stickbreak.models.families.gaussian import Gaussian
+from stickbreak.models.hierarchy import Grouping, Hierarchy
+from stickbreak.models.random import categorical
 from stickbreak.models.rows import Rows
-from stickbreak.models.sticks import StickBreaking, expected_clusters
+from stickbreak.models.sticks import DEFAULT_TRUNCATION, StickBreaking, expected_clusters
 from stickbreak.models.table import Schema
 
-DEFAULT_TRUNCATION = 32
 MAX_TRUNCATION = 2048
 _GAMMA_SHAPE = 2.0
 
@@ -34,35 +36,46 @@ class MixtureProgram(Module):
     concentration: Any
     discount: float
     truncation: int
+    hierarchy: Hierarchy | None = None
+
+    @property
+    def num_weights(self) -> int:
+        """The vectors of weights: the sticks', and one for each group."""
+        return int(self.hierarchy.spans[-1].stop) if self.hierarchy else 1
 
     @property
     def learns_concentration(self) -> bool:
-        return isinstance(self.concentration, dist.Distribution)
+        return settings.is_learned(self.concentration)
 
     def sticks(self, concentration: Any) -> StickBreaking:
         return StickBreaking(concentration, self.truncation, self.discount, validate_args=False)
 
-    def prior(self) -> tuple[Float[Array, "T"], Sites]:
-        concentration = self.concentration
-        if self.learns_concentration:
-            concentration = numpyro.sample("concentration", concentration)
+    def prior(self) -> tuple[Float[Array, "*G T"], Sites]:
+        concentration = settings.sample("concentration", self.concentration)
         log_weights = numpyro.sample("log_weights", self.sticks(concentration))
+        if self.hierarchy:
+            log_weights = self.hierarchy.prior(log_weights)
         means, scales = self.family.hyperprior()
         hyper = numpyro.sample("hyper", dist.Normal(means, scales).to_event(1)) if len(means) else jnp.zeros(0)
         return log_weights, self.family.prior(self.truncation, hyper)
 
-    def __call__(self, rows: Rows) -> tuple[Float[Array, "T"], Sites]:
+    def __call__(self, rows: Rows) -> tuple[Float[Array, "*G T"], Sites]:
         log_weights, params = self.prior()
         numpyro.factor("likelihood", kernel.log_likelihood(self.family, params, log_weights, rows))
         return log_weights, params
 
     def simulate(
-        self, key: PRNGKeyArray, log_weights: Float[Array, "T"], params: Sites, like: Float[Array, "N D"]
+        self, key: PRNGKeyArray, log_weights: Float[Array, "*N T"], params: Sites, like: Float[Array, "N D"]
     ) -> Float[Array, "N D"]:
         """New rows, in standard units."""
         label_key, row_key = jax.random.split(key)
-        labels = jax.random.choice(label_key, self.truncation, (len(like),), p=jnp.exp(log_weights))
+        labels = categorical(label_key, jnp.broadcast_to(jnp.exp(log_weights), (len(like), self.truncation)).T)
         return self.family.simulate(row_key, {name: value[labels] for name, value in params.items()}, like)
+
+
+class Groups(NamedTuple):
+    names: Grouping
+    of_rows: Int[NDArray, "N"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +86,7 @@ class PreparedMixture:
     schema: Schema
     values: Float[NDArray, "N D"]
     """In the data's units, with NaN for a missing cell."""
+    groups: Groups | None = None
 
     @cached_property
     def informative(self) -> Int[NDArray, "M"]:
@@ -86,7 +100,13 @@ class PreparedMixture:
 
     @cached_property
     def rows(self) -> Rows:
-        return self.pack(self.values[self.informative])
+        return self.pack_rows(self.informative)
+
+    def groups_at(self, rows: Any) -> Int[NDArray, "M"] | None:
+        return self.groups.of_rows[rows] if self.groups else None
+
+    def pack_rows(self, rows: Int[NDArray, "M"], size: int | None = None) -> Rows:
+        return self.pack(self.values[rows], size, self.groups_at(rows))
 
     def standardise(self, values: Float[NDArray, "*N D"]) -> Float[NDArray, "*N D"]:
         centre, spread = self.program.family.units()
@@ -96,8 +116,8 @@ class PreparedMixture:
         """Rows in standard units, with their column's median in missing cells."""
         return np.where(np.isnan(values), self.fill, self.standardise(values))
 
-    def pack(self, values: Float[NDArray, "N D"], size: int | None = None) -> Rows:
-        return Rows.pack(self.standardise(values), self.fill, size)
+    def pack(self, values: Float[NDArray, "N D"], size: int | None = None, groups: NDArray | None = None) -> Rows:
+        return Rows.pack(self.standardise(values), self.fill, size, groups)
 
     def log_jacobian(self, values: Float[NDArray, "N D"]) -> Float[NDArray, "N"]:
         """What turns a row's log density in standard units into one in the data's units."""
@@ -130,13 +150,7 @@ class DPMixture:
             raise InputError(f"family must be an instance such as Gaussian(), not {self.family!r}")
         if self.concentration is not None and self.expected_clusters is not None:
             raise InputError("give concentration or expected_clusters, not both")
-        if isinstance(self.concentration, dist.Distribution):
-            if self.concentration.shape() or not getattr(self.concentration.support, "lower_bound", -1) >= 0:
-                raise InputError("the prior of the concentration must be on one positive number")
-        elif np.ndim(self.concentration):
-            raise InputError("concentration must be one number or a NumPyro distribution")
-        else:
-            require_positive("concentration", self.concentration)
+        settings.check("concentration", self.concentration)
         require_positive("expected_clusters", self.expected_clusters)
         if not 0 <= self.discount < 1:
             raise InputError(f"discount must be at least 0 and below 1, not {self.discount}")
@@ -153,7 +167,7 @@ class DPMixture:
         if self.expected_clusters is not None:
             prior = f"expected_clusters={self.expected_clusters:g}"
         else:
-            prior = f"concentration={_show(self._concentration(0))}"
+            prior = f"concentration={settings.show(self._concentration(0))}"
         given = (f", {name}={getattr(self, name)}" for name in ("discount", "truncation") if getattr(self, name))
         return f"DPMixture({self.family!r}, {prior}{''.join(given)})"
 
@@ -180,7 +194,8 @@ class DPMixture:
             log_weights, params = program.prior()
             like = jnp.asarray(prepared.filled(prepared.values))
             centre, spread = program.family.units()
-            rows = program.simulate(numpyro.prng_key(), log_weights, params, like)
+            by_row = log_weights[prepared.groups.of_rows] if prepared.groups else log_weights
+            rows = program.simulate(numpyro.prng_key(), by_row, params, like)
             numpyro.deterministic("obs", centre + spread * rows)
         else:
             log_weights, params = program(prepared.rows)
@@ -191,12 +206,8 @@ class DPMixture:
                 numpyro.deterministic(name, value)
 
     def _concentration(self, num_rows: int) -> Any:
-        if isinstance(self.concentration, dist.Distribution):
-            return self.concentration
-        if self.concentration is not None:
-            return float(self.concentration)
         mean = 1.0 if self.expected_clusters is None else self._mean_for(self.expected_clusters, num_rows)
-        return dist.Gamma(np.float64(_GAMMA_SHAPE), np.float64(_GAMMA_SHAPE / mean), validate_args=False)
+        return settings.resolve(self.concentration, settings.gamma_prior(_GAMMA_SHAPE, _GAMMA_SHAPE / mean))
 
     def _mean_for(self, clusters: float, num_rows: int) -> float:
         """The mean of the Gamma prior under which `clusters` are expected."""
@@ -212,10 +223,3 @@ class DPMixture:
                 f"for {num_rows} rows and a discount of {self.discount:g}, not {clusters:g}"
             )
         return float(np.exp(optimize.brentq(lambda log_mean: expected(log_mean) - clusters, low, high)))
-
-
-def _show(prior: Any) -> str:
-    if not isinstance(prior, dist.Distribution):
-        return f"{prior:g}"
-    settings = (f"{name}={np.asarray(getattr(prior, name))}" for name in prior.arg_constraints)
-    return f"{type(prior).__name__}({', '.join(settings)})"

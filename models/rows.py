@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from stickbreak.models.base import Module, NDArray
 
@@ -24,9 +25,17 @@ class Rows(Module):
     incomplete: Int[Any, "*blocks P"]
     """Positions of the rows with missing cells, padded with B. Only these pay for summing cells out."""
     most_missing: int
+    groups: Int[Any, "*blocks B"] = None
+    """For grouped data, which row of a table of weights each row uses."""
 
     @classmethod
-    def pack(cls, values: Float[NDArray, "N D"], fill: Float[NDArray, "D"], size: int | None = None) -> Self:
+    def pack(
+        cls,
+        values: Float[NDArray, "N D"],
+        fill: Float[NDArray, "D"],
+        size: int | None = None,
+        groups: NDArray | None = None,
+    ) -> Self:
         """Blocks of `size` rows. NaN marks a missing cell, which is given its column's `fill`."""
         num_rows, dim = values.shape
         size = size or block_size(num_rows, dim)
@@ -44,12 +53,22 @@ class Rows(Module):
             weight=(np.arange(blocks * size) < num_rows).reshape(blocks, size).astype(float),
             incomplete=np.sort(np.where(missing > 0, np.arange(size), size), axis=1)[:, :width],
             most_missing=int(missing.max()),
+            groups=None if groups is None else np.pad(groups, (0, blocks * size - num_rows)).reshape(blocks, size),
         )
 
     def __getitem__(self, index: Any) -> Self:
         """The block or blocks at an index of the leading axis."""
         picked: Self = jax.tree.map(lambda array: array[index], self)
         return picked
+
+    def log_prior(self, log_weights: Float[Array, "*G K"]) -> Float[Array, "K #B"]:
+        """Each row's log weights, from one vector for all or from a table by group."""
+        return log_weights[:, None] if log_weights.ndim == 1 else log_weights[self.groups].T
+
+    def group_sizes(self, count: int) -> Float[Array, "G"]:
+        if self.groups is None:
+            return jnp.sum(self.weight)[None]
+        return jax.ops.segment_sum(self.weight.ravel(), self.groups.ravel(), count)
 
     def columns(self, span: slice) -> Self:
         return replace(self, values=self.values[..., span, :], observed=self.observed[..., span, :])

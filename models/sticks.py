@@ -18,6 +18,8 @@ from scipy import special
 from stickbreak.models.base import NDArray, cumulative
 from stickbreak.models.random import log_gamma
 
+DEFAULT_TRUNCATION = 32
+
 
 def _log_weights(taken: Float[Array, "*b T-1"], left: Float[Array, "*b T-1"]) -> Float[Array, "*b T"]:
     """Log weights from each stick's log v and log(1 - v)."""

@@ -93,7 +93,7 @@ class Schema:
             if frame[name].isna().all():
                 raise InputError(f"column {name!r} is empty")
         levels = tuple(
-            tuple(sorted(_as_labels(frame[name]).dropna().unique())) if family.for_column(index).categorical else ()
+            tuple(sorted(as_labels(frame[name]).dropna().unique())) if family.for_column(index).categorical else ()
             for index, name in enumerate(chosen)
         )
         return cls(tuple(chosen), levels, left_out, tuple(frame.columns), named)
@@ -115,7 +115,7 @@ class Schema:
         for index, (name, levels) in enumerate(zip(self.columns, self.levels, strict=True)):
             column = frame[name]
             if levels:
-                labels = _as_labels(column)
+                labels = as_labels(column)
                 seen = ", ".join(levels[:8]) + ", ..." * (len(levels) > 8)
                 codes = pd.Index(levels).get_indexer(labels)
                 _refuse(column, labels.notna().to_numpy() & (codes < 0), f"a label that the fit has seen ({seen})")
@@ -164,7 +164,7 @@ def _as_numbers(column: pd.Series) -> Float[NDArray, "N"]:
     return np.asarray(column.to_numpy(float, na_value=np.nan))
 
 
-def _as_labels(column: pd.Series) -> pd.Series:
+def as_labels(column: pd.Series) -> pd.Series:
     """Cells as text, where 2 and 2.0 are one label: a missing cell turns a column of integers to floats."""
     codes, distinct = pd.factorize(column)
     texts = [

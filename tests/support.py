@@ -98,3 +98,48 @@ def stick_log_evidence(counts, concentration, discount):
     second = np.asarray(concentration)[..., None] + discount * np.arange(1, len(counts))
     later = counts[::-1].cumsum()[::-1][1:]
     return (special.betaln(1 - discount + counts[:-1], second + later) - special.betaln(1 - discount, second)).sum(-1)
+
+
+def quantile_grid(prior, size=300):
+    return prior.ppf((np.arange(size) + 0.5) / size)
+
+
+def franchise_prior(counts, concentrations, group_concentrations):
+    """The probability of one labelling with these (group, stick) counts, at each pair of concentrations.
+
+    A Dirichlet-multinomial is a polynomial in the sticks' weights, whose moments are known.
+    """
+    polynomials = [np.abs(np.atleast_1d(np.poly(np.arange(count))))[::-1] for count in counts.ravel()]
+    alpha, total = np.asarray(group_concentrations), 0.0
+    for powers in itertools.product(*(np.flatnonzero(polynomial) for polynomial in polynomials)):
+        coefficient = np.prod([polynomial[power] for polynomial, power in zip(polynomials, powers, strict=True)])
+        moments = np.exp(stick_log_evidence(np.reshape(powers, counts.shape).sum(0), concentrations, 0.0))
+        total = total + coefficient * np.outer(moments, alpha ** sum(powers))
+    return total / special.poch(alpha[:, None], counts.sum(1)).prod(1)
+
+
+def crosstab(rows, labels, shape):
+    counts = np.zeros(shape, int)
+    np.add.at(counts, (rows, labels), 1)
+    return counts
+
+
+THEMES = [
+    ["cat", "dog", "horse", "sheep", "goat", "mouse"],
+    ["oak", "pine", "birch", "maple", "willow", "cedar"],
+    ["iron", "zinc", "copper", "silver", "gold", "nickel"],
+]
+
+
+def themed_texts(size=45, seed=0):
+    """Document d is mostly about theme d % 3."""
+    rng = np.random.default_rng(seed)
+    themes = np.where(rng.random((size, 24)) < 0.85, np.arange(size)[:, None] % 3, rng.integers(3, size=(size, 24)))
+    return ["The " + " ".join(rng.choice(THEMES[theme]) for theme in row) + "." for row in themes]
+
+
+def three_sites(seed=0):
+    """Clusters at 0, 10 and 20: site a has the first two, b the last two, and c the first."""
+    centres = np.repeat([0, 10, 10, 20, 0], [30, 10, 20, 20, 20])
+    values = centres + np.random.default_rng(seed).normal(size=100)
+    return pd.DataFrame({"site": np.repeat(list("abc"), [40, 40, 20]), "depth": values}), centres // 10

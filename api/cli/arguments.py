@@ -39,19 +39,31 @@ def parser() -> argparse.ArgumentParser:
         dest="model", required=True, metavar="MODEL"
     )
     outputs = "a folder for everything, or a file: .nc (fit), .html (report), .csv, .tsv, .xlsx or .parquet (labels)"
-    mixture = command(models, "mixture", "cluster a table and estimate its density", outputs)
-    _table_arguments(mixture)
-    _mixture_arguments(mixture)
-    _inference_arguments(mixture)
+    for name, summary in (
+        ("mixture", "cluster a table and estimate its density"),
+        ("hdp-mixture", "find clusters that groups of rows share"),
+    ):
+        mixture = command(models, name, summary, outputs)
+        _file_arguments(mixture, documents=False)
+        _mixture_arguments(mixture, grouped=name == "hdp-mixture")
+        _inference_arguments(mixture)
+    for name, summary in (
+        ("hdp", "find topics in documents, and their number"),
+        ("lda", "find a given number of topics"),
+    ):
+        topics = command(models, name, summary, outputs.replace("labels", "documents"))
+        _file_arguments(topics, documents=True)
+        _topic_arguments(topics, fixed=name == "lda")
+        _inference_arguments(topics)
 
     predict = command(
         commands,
         "predict",
-        "label and score new rows with a saved fit",
+        "label new rows or documents with a saved fit",
         "a table file; without it, CSV on standard output",
     )
     predict.add_argument("fit", type=Path, metavar="FIT", help="a saved fit (.nc)")
-    _table_arguments(predict)
+    _file_arguments(predict, documents=True)
 
     compare = command(commands, "compare", "compare saved fits of the same data", "an HTML report")
     compare.add_argument("fits", type=Path, nargs="+", metavar="FIT", help="two or more saved fits")
@@ -64,15 +76,21 @@ def parser() -> argparse.ArgumentParser:
         json=False,
     )
     report.add_argument("fits", type=Path, nargs="+", metavar="FIT", help="one or more saved fits")
+    _map_argument(report)
 
     demo = command(commands, "demo", "compare NUTS and SVI on real data", outputs + " (default: stickbreak-demo.html)")
     demo.add_argument("data", nargs="?", choices=("galaxies", "faithful", "penguins"), default="galaxies")
     return top
 
 
-def _table_arguments(sub: argparse.ArgumentParser) -> None:
-    sub.add_argument("file", type=Path, metavar="FILE", help="a CSV, TSV, Excel or Parquet file")
+def _file_arguments(sub: argparse.ArgumentParser, documents: bool) -> None:
+    others = "; or text with a document a line, a folder of texts, LDA-C, UCI or Matrix Market" * documents
+    sub.add_argument("file", type=Path, metavar="FILE", help=f"a CSV, TSV, Excel or Parquet file{others}")
     group = sub.add_argument_group("reading (worked out from the file unless given)")
+    if documents:
+        group.add_argument("--format", choices=("lines", "table", "ldac", "uci", "mm"), help="of documents")
+        group.add_argument("--column", metavar="NAME", help="the column of a table that holds the text")
+        group.add_argument("--words", type=Path, metavar="FILE", help="for counts, the word of each number, one a line")
     group.add_argument("--delimiter", metavar="CHARACTER", type=lambda text: "\t" if text in ("tab", r"\t") else text)
     group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
     group.add_argument(
@@ -82,7 +100,7 @@ def _table_arguments(sub: argparse.ArgumentParser) -> None:
     group.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="default: UTF-8")
 
 
-def _mixture_arguments(sub: argparse.ArgumentParser) -> None:
+def _mixture_arguments(sub: argparse.ArgumentParser, grouped: bool) -> None:
     group = sub.add_argument_group("model")
     names: dict[str, Any] = {"action": "append", "default": [], "metavar": "A,B"}
     group.add_argument(
@@ -98,12 +116,49 @@ def _mixture_arguments(sub: argparse.ArgumentParser) -> None:
     group.add_argument("--categorical", **names, help="further columns to model as labels")
     group.add_argument("--counts", **names, help="further columns to model as Poisson counts")
     prior = group.add_mutually_exclusive_group()
-    prior.add_argument("--concentration", type=float, metavar="X", help="fix the concentration (default: learned)")
-    prior.add_argument("--expected-clusters", type=float, metavar="X", help="the prior mean of the number of clusters")
-    group.add_argument("--discount", type=float, default=0.0, metavar="X", help="the Pitman-Yor discount")
+    _stick_arguments(prior, group)
+    if grouped:
+        group.add_argument(
+            "--group", **names, required=True, help="the group column; for nested groups, outermost first"
+        )
+        group.add_argument("--group-concentration", type=float, metavar="X", help="fix it (default: learned)")
+        group.add_argument("--per-group", action="store_true", help="learn a concentration for each group")
+    else:
+        prior.add_argument(
+            "--expected-clusters", type=float, metavar="X", help="the prior mean of the number of clusters"
+        )
+        group.add_argument("--discount", type=float, default=0.0, metavar="X", help="the Pitman-Yor discount")
+
+
+def _stick_arguments(prior: Any, group: Any) -> None:
     group.add_argument(
         "--truncation", type=int, metavar="N", help="the number of sticks (default: grown until it does not bind)"
     )
+    prior.add_argument("--concentration", type=float, metavar="X", help="fix the concentration (default: learned)")
+
+
+def _topic_arguments(sub: argparse.ArgumentParser, fixed: bool) -> None:
+    group = sub.add_argument_group("model")
+    if fixed:
+        group.add_argument("--topics", type=int, required=True, metavar="N", help="the number of topics")
+    else:
+        _stick_arguments(group, group)
+    for name in ("doc-concentration", "smoothing"):
+        group.add_argument(f"--{name}", type=float, metavar="X", help="fix it (default: learned)")
+    group.add_argument("--stream", action="store_true", help="fit by SVI without holding the documents in memory")
+    _map_argument(group)
+    group = sub.add_argument_group("vocabulary")
+    group.add_argument(
+        "--stop-words", metavar="LIST", help="english, none or a file (default: text loses English ones and numbers)"
+    )
+    group.add_argument("--min-docs", type=int, default=0, metavar="N", help="drop words in fewer documents")
+    group.add_argument("--max-share", type=float, default=1.0, metavar="X", help="drop words in a larger share of them")
+    group.add_argument("--max-words", type=int, metavar="N", help="keep only the most frequent")
+    group.add_argument("--keep-case", action="store_true", help="do not put text in lower case")
+
+
+def _map_argument(within: Any) -> None:
+    within.add_argument("--map", choices=("tsne", "umap"), help="how a report lays out documents (default: tsne)")
 
 
 def _inference_arguments(sub: argparse.ArgumentParser) -> None:

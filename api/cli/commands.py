@@ -6,38 +6,25 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
-import pandas as pd
 import platformdirs
 
 from stickbreak import models
-from stickbreak.cli import printing
-from stickbreak.cli.outputs import check_outputs, note, with_results, write_outputs
+from stickbreak.cli import mixtures, printing, topics
+from stickbreak.cli.jobs import Job, with_results
+from stickbreak.cli.kinds import kind_of
+from stickbreak.cli.outputs import check_outputs, note, write_outputs, write_report
 from stickbreak.comparison import compare
 from stickbreak.fitting import fit
 from stickbreak.inference.methods import METHODS, Method
-from stickbreak.inference.mixture.run import check_method, default_method
 from stickbreak.io.export import TABLE_ENDINGS, write_table, write_text
 from stickbreak.io.fits import load
-from stickbreak.io.tables import Table, read
-from stickbreak.mixture_fit import MixtureFit
+from stickbreak.io.tables import Table
 from stickbreak.models.base import InputError
-from stickbreak.models.table import Schema, require_columns
 
-_FAMILIES: dict[str, Any] = {
-    "gaussian": models.Gaussian,
-    "diagonal": partial(models.Gaussian, "diagonal"),
-    "student-t": models.StudentT,
-    "poisson": models.Poisson,
-    "negative-binomial": models.NegativeBinomial,
-    "bernoulli": models.Bernoulli,
-    "categorical": models.Categorical,
-    "multinomial": models.Multinomial,
-}
 _METHOD_OPTIONS = ("chains", "draws", "warmup", "steps", "batch_size", "guide")
 
 
@@ -55,57 +42,39 @@ def _keep_compiled_code() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
-def _read(options: Namespace) -> Table:
-    return read(options.file, options.delimiter, options.decimal, options.header, options.sheet, options.encoding)
-
-
 def _fit(options: Namespace) -> None:
-    check_outputs(options.output, [options.file], (".nc", ".html", *TABLE_ENDINGS), folders=True)
+    kind = topics if options.model in ("hdp", "lda") else mixtures
+    check_outputs(options.output, _inputs(options), (".nc", ".html", *TABLE_ENDINGS), kind.TABLES)
     if len(set(options.method)) > 1 and any(path.suffix.lower() == ".nc" for path in options.output):
         raise InputError("a .nc file holds one fit; give a folder to save several methods")
-    table = _read(options)
-    model = _mixture(options, table.parsed)
-    prepared = model.prepare(table.parsed)
-    methods = _methods(options, options.method or [default_method(prepared).name])
+    layout = _layout(options)
+    job = kind.job(options)
+    methods = _methods(options, options.method or [job.default_method.name])
     for method in methods:
-        check_method(prepared, method)
-    del prepared
+        job.check_method(method)
     chosen = options.method or any(getattr(options, name) is not None for name in _METHOD_OPTIONS)
-    _fit_and_show(model, table, methods if chosen else [None], options.seed, options.output, options.json)
+    _fit_and_show(job, methods if chosen else [None], options.seed, options.output, options.json, layout)
 
 
-def _fit_and_show(
-    model: models.DPMixture, table: Table, methods: Sequence[Any], seed: int, outputs: list[Path], json: bool
-) -> None:
-    fits = [fit(model, table.parsed, method, seed=seed) for method in methods]
+def _inputs(options: Namespace) -> list[Path]:
+    return [Path(path) for name in ("file", "fit", "words", "stop_words") if (path := getattr(options, name, None))]
+
+
+def _layout(options: Namespace) -> str:
+    if layout := getattr(options, "map", None):
+        from stickbreak.plots.topics import require_layout
+
+        require_layout(layout)
+    return layout or "tsne"
+
+
+def _fit_and_show(job: Job, methods: Sequence[Any], seed: int, outputs: list[Path], json: bool, layout: str) -> None:
+    fits = [fit(job.model, job.data, method, seed=seed) for method in methods]
     comparison = compare(*fits) if len(fits) > 1 else None
     try:
-        write_outputs(outputs, table.for_export(fits[0].columns), fits, comparison)
+        write_outputs(outputs, job.rows, fits, comparison, layout)
     finally:  # a failed write should not cost the results too
         printing.show_fits(fits, comparison, json)
-
-
-def _mixture(options: Namespace, table: pd.DataFrame) -> models.DPMixture:
-    def names(given: list[str]) -> list[str]:
-        listed = [name.strip() for text in given for name in ([text] if text in table else text.split(","))]
-        require_columns(table, listed)
-        return list(dict.fromkeys(listed))
-
-    family, excluded = _FAMILIES[options.family or "gaussian"](), names(options.exclude)
-    extra = {tuple(names(options.categorical)): models.Categorical(), tuple(names(options.counts)): models.Poisson()}
-    claimed = [*excluded, *(name for group in extra for name in group)]
-    suited = (name for name, reason in Schema.reasons_to_skip(table, family).items() if not reason)
-    columns = tuple(name for name in names(options.columns) or suited if name not in claimed)
-    cells = table[list(columns)]
-    if not options.family and columns and (cells.isin([0, 1]) | cells.isna()).all(axis=None):
-        family = models.Bernoulli()
-    if any(extra):
-        family = models.Product({group: part for group, part in ({columns: family} | extra).items() if group})
-    elif claimed and not columns:
-        raise InputError("no column is left to model")
-    chosen = columns if (claimed or options.columns) and not any(extra) else None
-    prior = options.concentration, options.discount, options.truncation, options.expected_clusters
-    return models.DPMixture(family, *prior, chosen)
 
 
 def _methods(options: Namespace, names: list[str]) -> list[Method]:
@@ -119,17 +88,10 @@ def _methods(options: Namespace, names: list[str]) -> list[Method]:
 
 
 def _predict(options: Namespace) -> None:
-    check_outputs(options.output, [options.file, options.fit], TABLE_ENDINGS)
-    fitted, table = load(options.fit), _read(options)
-    if not isinstance(fitted, MixtureFit):
-        raise InputError(f"{options.fit} is a fit of your own function, which only Python can predict from")
-    chances = fitted.predict_proba(table.parsed)
-    results = {
-        "cluster": chances.argmax(1),
-        "uncertainty": (1 - chances.max(1)).clip(0),
-        "log_density": fitted.log_predictive(table.parsed),
-    }
-    labelled = with_results(table.for_export(fitted.columns), results)
+    check_outputs(options.output, _inputs(options), TABLE_ENDINGS)
+    fitted = load(options.fit)
+    rows, results = kind_of(fitted).predict(fitted, options)
+    labelled = with_results(rows, results)
     for path in options.output:
         write_table(labelled, path)
         note(path)
@@ -153,13 +115,14 @@ def _report(options: Namespace) -> None:
     fits = list(map(load, options.fits))
     subject = compare(*fits) if len(fits) > 1 else fits[0]
     for path in outputs:
-        note(subject.report(path))
+        note(write_report(subject, path, _layout(options)))
 
 
 def _demo(options: Namespace) -> None:
     from stickbreak.examples import example
 
     outputs = options.output or [Path("stickbreak-demo.html")]
-    check_outputs(outputs, [], (".html", *TABLE_ENDINGS), folders=True)
+    check_outputs(outputs, [], (".html", *TABLE_ENDINGS), mixtures.TABLES)
     data = example(options.data)
-    _fit_and_show(models.DPMixture(), Table(data, data), ["nuts", "svi"], 0, outputs, options.json)
+    job = mixtures.job_of(models.DPMixture(), Table(data, data))
+    _fit_and_show(job, ["nuts", "svi"], 0, outputs, options.json, _layout(options))

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from stickbreak import wording
+from stickbreak.cli.kinds import kind_of
 from stickbreak.comparison import Comparison
-from stickbreak.mixture_fit import MixtureFit
+from stickbreak.results import Fit
 
 
 def _plain(value: Any) -> Any:
@@ -32,25 +33,18 @@ def _wrapped(text: str, indent: str = "") -> str:
     return "\n".join(textwrap.fill(line, 100, subsequent_indent=indent) for line in text.splitlines())
 
 
-def show_fits(fits: Sequence[MixtureFit], comparison: Comparison | None, as_json: bool) -> None:
+def show_fits(fits: Sequence[Fit], comparison: Comparison | None, as_json: bool) -> None:
     first = fits[0]
     if as_json:
-        data = {"rows": len(first.values), "columns": first.columns, "left_out": first.left_out}
+        data = kind_of(first).data_json(first)
         compared = {"comparison": _comparison_json(comparison)} if comparison else {}
         show_json(data | {"fits": {fit.method: _fit_json(fit) for fit in fits}} | compared)
         return
-    print(_wrapped(f"{len(first.values):,} rows. {first.describe_columns()}\nModel: {first.run.model_name}"))
+    print(_wrapped(f"{first.describe_data()}\nModel: {first.run.model_name}"))
     for fit in fits:
         print(f"\n== {fit.title} ==", _wrapped(wording.effort(fit)), _wrapped(repr(fit.diagnose()), "     "), sep="\n")
-        overview, omitted = wording.cluster_overview(fit, intervals=False)
-        print(
-            "",
-            _wrapped(wording.cluster_count(fit)),
-            "",
-            overview.to_string(index=False),
-            *filter(None, [omitted]),
-            sep="\n",
-        )
+        for part in kind_of(fit).findings(fit):
+            print("", _wrapped(part) if isinstance(part, str) else part.to_string(index=False), sep="\n")
     if comparison:
         print("\n== Comparison ==")
         show_comparison(comparison, as_json=False)
@@ -63,16 +57,13 @@ def show_comparison(comparison: Comparison, as_json: bool) -> None:
         print(repr(comparison).removesuffix(comparison.verdict) + _wrapped(comparison.verdict))
 
 
-def _fit_json(fit: MixtureFit) -> dict[str, Any]:
+def _fit_json(fit: Fit) -> dict[str, Any]:
     diagnosis = fit.diagnose()
     return {
         "diagnostics": {"ok": diagnosis.ok, "findings": list(map(asdict, diagnosis.findings))},
         "settings": fit.info,
         "summary": fit.summary().to_dict("index"),
-        "num_clusters": fit.labels.max() + 1,
-        "clusters": fit.clusters().to_dict("records"),
-        "labels": fit.labels,
-        "uncertainty": fit.uncertainty,
+        **kind_of(fit).fit_json(fit),
     }
 
 

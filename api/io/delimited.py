@@ -1,7 +1,6 @@
 """Cutting delimited text into cells, whichever delimiter it uses."""
 
 import csv
-import io
 import re
 from collections import Counter
 from itertools import islice
@@ -12,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from stickbreak.io.lines import open_text
 from stickbreak.io.numbers import TEXT, is_missing, is_number
 from stickbreak.models.base import InputError
 
@@ -20,7 +20,7 @@ _TOP_LINES = 200
 
 
 def text_cells(file: Path, delimiter: str | None, encoding: str) -> pd.DataFrame:
-    with io.TextIOWrapper(pa.input_stream(str(file)), encoding) as stream:  # decompresses by the file's ending
+    with open_text(file, encoding) as stream:
         text = stream.read()
     if "\0" in text:
         raise UnicodeError

@@ -1,26 +1,22 @@
 """Saved fits: a netCDF file of arrays and one JSON text, which ArviZ also opens."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from stickbreak.function_fit import FunctionFit
-from stickbreak.inference.function import Function, Invariants
+from stickbreak.inference.function import Invariants
 from stickbreak.inference.methods import SVI
-from stickbreak.inference.mixture.clusters import Clustering
 from stickbreak.inference.posterior import Arrays, Posterior
 from stickbreak.io import specs
 from stickbreak.io.atomic import replacing
-from stickbreak.mixture_fit import MixtureFit
+from stickbreak.io.contents import contents, rebuild, reunite
 from stickbreak.models.base import InputError
-from stickbreak.models.mixture import DPMixture, PreparedMixture
-from stickbreak.models.table import Schema
-from stickbreak.results import FilePath, Fit, Run, fingerprint, tree_name
+from stickbreak.results import FilePath, Fit, Run, tree_name
 
 FORMAT_VERSION = 1
 _VERSION_ATTRIBUTE = "stickbreak_format"
@@ -44,13 +40,8 @@ def save(fit: Fit, path: FilePath) -> Path:
         "sites": {tree_name(name): name for name in sites if "/" in name},
     }
     groups = {"states": posterior.states, "resume": {f"leaf{at:04}": leaf for at, leaf in enumerate(posterior.resume)}}
-    if isinstance(fit, MixtureFit):
-        groups["clustering"] = fit.clustering._asdict()
-        header["mixture"] = {
-            "schema": asdict(fit.schema),
-            "clusters": fit.cluster_table.to_dict("list"),
-            **_model_specs(fit),
-        }
+    own_header, own_groups = contents(fit)
+    header, groups = header | own_header, groups | own_groups
     datasets = {name: node.to_dataset() for name, node in fit.to_tree().children.items()}
     datasets |= {name: _dataset(arrays) for name, arrays in groups.items()}
     tree = xr.DataTree.from_dict(datasets)
@@ -64,16 +55,6 @@ def save(fit: Fit, path: FilePath) -> Path:
     return Path(path)
 
 
-def _model_specs(fit: MixtureFit) -> dict[str, Any]:
-    """The model, and its program with what it took from the data, unless either is the user's own."""
-    try:
-        return (
-            {"model": specs.encode(fit.model), "program": specs.encode(fit.prepared.program)} if fit.has_model else {}
-        )
-    except specs.UserCodeError:
-        return {}
-
-
 def _dataset(arrays: Arrays) -> xr.Dataset:
     named = {tree_name(name): value for name, value in arrays.items()}
     return xr.Dataset({name: ([f"{name}_{axis}" for axis in range(np.ndim(v))], v) for name, v in named.items()})
@@ -82,8 +63,9 @@ def _dataset(arrays: Arrays) -> xr.Dataset:
 def load(path: FilePath, model: Any = None, data: Any = None, invariants: Invariants = None) -> Any:
     """Open a saved fit.
 
-    A fit made with your own family or prior opens for summaries as it is, and predicts when given its
-    `model`. A fit of your own function needs `model`, `data` and any `invariants` function to draw more.
+    A fit made with your own family, prior or tokeniser opens for summaries as it is, and predicts when given its
+    `model`. A fit of your own function needs `model`, `data` and any `invariants` function to draw more, and
+    one of a streamed corpus needs `data` for anything about the fitted documents.
     """
     file = Path(path).expanduser()
     if file.is_dir():
@@ -107,7 +89,7 @@ def load(path: FilePath, model: Any = None, data: Any = None, invariants: Invari
         raise
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         raise InputError(f"{path} is not a stickbreak fit, or it is damaged or incomplete") from error
-    return fit if model is None else _with_model(fit, model, data, invariants)
+    return reunite(fit, model, data, invariants)
 
 
 def _rebuild(header: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
@@ -118,29 +100,8 @@ def _rebuild(header: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
     drawn = groups["posterior"], groups.get("sample_stats", {}), groups["states"]
     posterior = Posterior(method.name, *drawn, header["stride"], header["info"], resume)
     run = Run(posterior, method, *(header[key] for key in ("seed", "seconds", "model_name", "data_fingerprint")))
-    if "mixture" not in header:
-        return FunctionFit(run, groups.get("observed_data", {}), None)
-    saved, values = header["mixture"], groups["observed_data"]["obs"]
-    schema = Schema(**{name: specs.decode(v) if isinstance(v, list) else v for name, v in saved["schema"].items()})
-    prepared = PreparedMixture(specs.decode(saved["program"]), schema, values) if "program" in saved else None
-    fit = MixtureFit(run, schema, values, specs.decode(saved.get("model")), prepared)
-    fit.clustering, fit.cluster_table = Clustering(**groups["clustering"]), pd.DataFrame(saved["clusters"])
-    return fit
+    return rebuild(run, header, groups)
 
 
 def _lost_guide(*_: Any) -> None:
     raise InputError("a saved fit does not hold your own guide, so it cannot be run again; fit anew")
-
-
-def _with_model(fit: Fit, model: Any, data: Any, invariants: Invariants) -> Fit:
-    if isinstance(fit, FunctionFit):
-        function = Function(model, () if data is None else (data,), invariants or fit.info["invariants"])
-        if fingerprint((data, function.observed)) != fit.run.data_fingerprint:
-            raise InputError("pass the data that were fitted, as data=, together with the model")
-        return FunctionFit(fit.run, fit.observed, function)
-    assert isinstance(fit, MixtureFit)
-    if not isinstance(model, DPMixture) or repr(model) != fit.run.model_name:
-        raise InputError(f"the file was fitted with {fit.run.model_name}, not {model!r}")
-    if not fit.has_model:
-        fit.attach(model)
-    return fit

@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 
 from stickbreak import models
 from stickbreak.inference.methods import NUTS, SVI, Gibbs
+from stickbreak.models.hierarchy import Hierarchy
 from stickbreak.models.mixture import MixtureProgram
 
 _DATACLASSES: dict[str, Any] = {
@@ -15,6 +16,7 @@ _DATACLASSES: dict[str, Any] = {
     for cls in (
         *(NUTS, SVI, Gibbs, models.DPMixture, MixtureProgram, models.Gaussian, models.StudentT, models.Poisson),
         *(models.NegativeBinomial, models.Categorical, models.Bernoulli, models.Multinomial),
+        *(models.HDPMixture, Hierarchy, models.HDP, models.LDA, models.Vocabulary),
     )
 }
 _PRIORS: dict[str, Any] = {
@@ -47,7 +49,9 @@ def encode(value: Any) -> Any:
     if isinstance(value, models.Product):
         return {"type": "Product", "groups": encode(value.groups), "families": encode(value.families)}
     if _DATACLASSES.get(kind) is type(value):
-        return {"type": kind} | {field.name: encode(getattr(value, field.name)) for field in fields(value)}
+        return {"type": kind} | {
+            field.name: encode(getattr(value, field.name)) for field in fields(value) if field.init
+        }
     if _PRIORS.get(kind) is type(value):
         return {"type": kind} | {name: float(getattr(value, name)) for name in value.arg_constraints}
     raise UserCodeError(kind)

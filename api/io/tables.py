@@ -1,18 +1,16 @@
 """Reading CSV, TSV, Excel and Parquet files as people save them."""
 
-import csv
 import re
-import zipfile
 from collections.abc import Collection
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
-import pyarrow as pa
 
 from stickbreak.io.delimited import text_cells
 from stickbreak.io.headers import with_header
+from stickbreak.io.lines import reading
 from stickbreak.io.numbers import TEXT, parse_columns
 from stickbreak.models.base import InputError
 
@@ -68,7 +66,7 @@ def read(
         raise InputError(f"{path}: no such file")
     if decimal not in (None, ".", ",") or (delimiter is not None and len(delimiter) != 1):
         raise InputError("the decimal mark must be . or , and the delimiter one character")
-    try:
+    with reading(path, encoding):
         kind = file.suffix.lower()
         if kind in (".parquet", ".pq"):
             frame = pd.read_parquet(file)
@@ -80,12 +78,6 @@ def read(
         cells = _sheet_cells(file, sheet) if kind in (".xlsx", ".xlsm") else text_cells(file, delimiter, encoding)
         typed = _numbered(with_header(cells, header))
         return Table(parse_columns(typed, decimal), typed)
-    except UnicodeError:
-        raise InputError(
-            f"{path} is not {encoding.removesuffix('-sig')} text; name its encoding with --encoding"
-        ) from None
-    except (ValueError, LookupError, OSError, csv.Error, zipfile.BadZipFile, pa.ArrowException) as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _numbered(frame: pd.DataFrame) -> pd.DataFrame:

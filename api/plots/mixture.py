@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from stickbreak.grouped_fit import GroupedFit
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import NDArray
 from stickbreak.plots.style import COLOURS, DATA_COLOUR, colour, literal, panels
@@ -88,6 +89,19 @@ def partition(figure: Figure, fit: MixtureFit) -> Figure:
     matrix.set(xlabel="rows, ordered by cluster", xticks=[], yticks=[])
     matrix.spines[:].set_visible(True)
     figure.colorbar(image, ax=matrix, shrink=0.75, label="probability of sharing a cluster")
+    return figure
+
+
+def group_weights(figure: Figure, fit: GroupedFit) -> Figure:
+    weights = fit.group_weights().head(_MOST_BARS)
+    (panel,) = panels(figure, 1, 1, 1.2 + 0.26 * len(weights))
+    starts, rows = weights.cumsum(axis=1) - weights, range(len(weights))
+    for cluster in weights:
+        label = str(cluster) if cluster < len(COLOURS) else None
+        panel.barh(rows, weights[cluster], left=starts[cluster], color=colour(cluster), edgecolor="white", label=label)
+    panel.set_yticks(rows, [literal(" / ".join(filter(None, np.atleast_1d(name)))) for name in weights.index])
+    panel.set(xlabel="weight", xlim=(0, 1), ylim=(len(weights) - 0.4, -0.6))
+    figure.legend(loc="outside upper right", ncols=len(COLOURS), frameon=False)
     return figure
 
 

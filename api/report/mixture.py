@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from stickbreak import wording
+from stickbreak.grouped_fit import GroupedFit
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.plots import mixture as plots
 from stickbreak.report.blocks import Block, Section, picture, table
@@ -36,7 +37,15 @@ def findings(fits: Mapping[str, Fit]) -> list[Section]:
         clusters.append(picture(plots.partition(Figure(), first), caption))
     overview, omitted = wording.cluster_overview(first, intervals=True)
     clusters += [f"Posterior means, with 90% intervals. {omitted}", table(overview)]
-    return [("Density", density), (f"Clusters under {name}" if len(fits) > 1 else "Clusters", clusters)]
+    groups: list[Block] = []
+    if isinstance(first, GroupedFit):
+        caption = "Each group's posterior mean weights. The gap up to 1 is the chance of a new cluster."
+        groups = [picture(plots.group_weights(Figure(), first), caption), table(wording.group_overview(first, True))]
+    return [
+        ("Density", density),
+        (f"Clusters under {name}" if len(fits) > 1 else "Clusters", clusters),
+        ("Groups", groups),
+    ]
 
 
 def _has_margins(fit: MixtureFit) -> bool:

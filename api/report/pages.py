@@ -9,16 +9,19 @@ from matplotlib.figure import Figure
 from stickbreak import wording
 from stickbreak.comparison import Comparison
 from stickbreak.inference import comparison as judging
-from stickbreak.mixture_fit import MixtureFit
 from stickbreak.plots import posterior as plots
-from stickbreak.report import mixture
+from stickbreak.report import mixture, topics
 from stickbreak.report.blocks import Block, Section, picture, table, write_page
 from stickbreak.results import FilePath, Fit
 
 
-def write_fit_report(fit: Fit, path: FilePath) -> Path:
+def write_fit_report(fit: Fit, path: FilePath, layout: str = "tsne") -> Path:
     fits, problems = {fit.title: fit}, fit.diagnose().problems
     headline = "Do not rely on this fit yet.\n" + "\n".join(f"{one.check}: {one.message}" for one in problems)
+    if modes := [one.message for one in problems if one.check == "modes"]:
+        headline = (
+            f"Rely on only part of this fit.\n{modes[0]}\nFailed checks: {', '.join(one.check for one in problems)}."
+        )
     if not problems:
         caution = " They show that SVI converged, not that its intervals are wide enough: compare it with a sampler."
         headline = "All diagnostics pass." + caution * (fit.method == "svi")
@@ -29,12 +32,18 @@ def write_fit_report(fit: Fit, path: FilePath) -> Path:
         ),
         table(fit.summary().reset_index(names="quantity").rename(columns={"lower": "5%", "upper": "95%"})),
     ]
-    sections = [*mixture.findings(fits), ("Posterior", summary), *mixture.checks(fit), _diagnostics(fits)]
+    sections = [
+        *mixture.findings(fits),
+        *topics.findings(fits, layout),
+        ("Posterior", summary),
+        *mixture.checks(fit),
+        _diagnostics(fits),
+    ]
     title = f"Posterior by {fit.title}"
     return write_page(path, title=title, facts=_facts(fits), headline=headline, good=not problems, sections=sections)
 
 
-def write_comparison_report(comparison: Comparison, path: FilePath) -> Path:
+def write_comparison_report(comparison: Comparison, path: FilePath, layout: str = "tsne") -> Path:
     fits = comparison.fits
     reference, *others = fits
     shown = comparison.table.reset_index()[
@@ -57,7 +66,13 @@ def write_comparison_report(comparison: Comparison, path: FilePath) -> Path:
         table(comparison.scores.reset_index().round({"seconds": 1}).rename(columns=_plain)),
     ]
     found = mixture.findings(fits)
-    sections = [*found[:1], ("Agreement", agreement), ("Prediction and time", scores), *found[1:]]
+    sections = [
+        *found[:1],
+        ("Agreement", agreement),
+        ("Prediction and time", scores),
+        *found[1:],
+        *topics.findings(fits, layout),
+    ]
     sections += [*mixture.checks(fits[reference]), _diagnostics(fits)]
     title = f"{' and '.join(others)} compared with {reference}"
     return write_page(
@@ -71,7 +86,7 @@ def _plain(name: str) -> str:
 
 def _facts(fits: Mapping[str, Fit]) -> list[str]:
     first = next(iter(fits.values()))
-    data = [f"{len(first.values):,} rows. {first.describe_columns()}"] if isinstance(first, MixtureFit) else []
+    data = filter(None, [first.describe_data()])
     models = dict.fromkeys(fit.run.model_name for fit in fits.values())
     return [*data, *(f"Model: {name}" for name in models)]
 

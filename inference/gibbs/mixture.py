@@ -1,5 +1,6 @@
 """The blocked Gibbs sweep of a mixture. NUTS runs the same sweep between its trajectories."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +10,10 @@ import numpyro
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from stickbreak.inference.gibbs import split_merge
+from stickbreak.inference.gibbs.franchise import count_tables, redraw_top_concentration
+from stickbreak.inference.gibbs.groups import GroupState, first_groups, redraw_groups, seat
 from stickbreak.inference.gibbs.ordering import reorder
-from stickbreak.inference.gibbs.scalars import lattice_step, log_scale_prior
+from stickbreak.inference.gibbs.scalars import lattice_step
 from stickbreak.inference.gibbs.split_merge import Clusters
 from stickbreak.inference.workers import uses_handlers
 from stickbreak.models.base import NDArray, Sites
@@ -27,10 +30,16 @@ class State(NamedTuple):
     hyper: Float[Any, "H"]
     params: dict[str, Any]
     counts: Float[Any, "T"]
+    groups: GroupState | None = None
+
+    @property
+    def row_weights(self) -> Float[Any, "*G T"]:
+        """The log weights that rows use."""
+        return self.groups.table if self.groups else self.log_weights
 
 
 def draw_labels(key: PRNGKeyArray, family: Family, coefficients: Any, log_weights: Array, block: Rows) -> Array:
-    scores = family.score(coefficients, block) + log_weights[:, None]
+    scores = family.score(coefficients, block) + block.log_prior(log_weights)
     return categorical(key, jnp.exp(scores - scores.max(0)))
 
 
@@ -67,9 +76,9 @@ def blank_state(program: MixtureProgram, concentration: float = 1.0) -> State:
     shapes = jax.eval_shape(uses_handlers(lambda: sample_prior(as_key(seed), program, means)))
     params = {name: np.zeros(site.shape) for name, site in shapes.items()}
     hyper = first_hyper(program.family) if conjugate else means
-    return State(
-        seed, np.float64(concentration), np.zeros(program.truncation), hyper, params, np.zeros(program.truncation)
-    )
+    size = program.truncation
+    groups = first_groups(program.hierarchy, size) if program.hierarchy else None
+    return State(seed, np.float64(concentration), np.zeros(size), hyper, params, np.zeros(size), groups)
 
 
 def sweeps(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], state: State, count: int) -> State:
@@ -87,7 +96,7 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
     def assign(totals: Any, inputs: tuple[PRNGKeyArray, Rows, Array]) -> tuple[Any, Any]:
         key, block, given = inputs
         label_key, impute_key = jax.random.split(key)
-        labels = jnp.where(free, draw_labels(label_key, family, coefficients, state.log_weights, block), given)
+        labels = jnp.where(free, draw_labels(label_key, family, coefficients, state.row_weights, block), given)
         if not isinstance(family, ConjugateFamily):
             return totals + totals_by_label(block.weight[None], labels, size), (labels, None)
         block = family.impute(impute_key, coefficients, labels, block)
@@ -105,22 +114,25 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
         stale = ~free & (state.counts.sum() == 0)  # a new chain has no parameters yet
         moved = lattice_step(next(keys), hyper, lambda grid: hyper_log_density(family, grid, coefficients, used))
         hyper = jnp.where(stale, hyper, moved)
-    if program.learns_concentration:
+    served = clusters.counts  # what the sticks see: rows, or for grouped data tables
+    if program.hierarchy and state.groups:
+        by_group = jnp.zeros_like(state.groups.table).at[rows.groups, labels].add(rows.weight)
+        exact = partial(count_tables, most=rows.weight.size)
+        strengths, customers = seat(next(keys), program.hierarchy, state.groups, by_group, exact)
+        served = customers[0]
+    concentration = redraw_top_concentration(next(keys), program.concentration, discount, concentration, served)
 
-        def log_density(grid: Array) -> Array:
-            evidence = program.sticks(jnp.exp(grid)).log_evidence(clusters.counts)
-            return evidence + log_scale_prior(program.concentration, grid)
-
-        concentration = jnp.exp(lattice_step(next(keys), jnp.log(concentration)[None], log_density)[0])
-
-    proposal = clusters
-    if isinstance(family, ConjugateFamily):
+    proposal, proposed = clusters, served
+    if isinstance(family, ConjugateFamily) and not program.hierarchy:
         filled = rows if imputed is None else imputed
         now = split_merge.Partition(family, hyper, concentration, discount, filled, labels, clusters)
         proposal = split_merge.step(next(keys), now)
-    accepted, order = reorder(next(keys), concentration, discount, clusters.counts, proposal.counts)
+        proposed = proposal.counts
+    accepted, order = reorder(next(keys), concentration, discount, served, proposed)
     accepted &= free
-    clusters = jax.tree.map(lambda new, old: jnp.where(accepted, new[order], old), proposal, clusters)
+    clusters, served = jax.tree.map(
+        lambda new, old: jnp.where(accepted, new[order], old), (proposal, proposed), (clusters, served)
+    )
 
     sticks_key, params_key, seed = jax.random.split(next(keys), 3)
     if isinstance(family, ConjugateFamily):
@@ -131,18 +143,29 @@ def _sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], 
             state.params,
             sample_prior(params_key, program, hyper),
         )
-    log_weights = program.sticks(concentration).sample_posterior(sticks_key, clusters.counts)
-    return State(jax.random.key_data(seed), concentration, log_weights, hyper, params, clusters.counts)
+    log_weights = program.sticks(concentration).sample_posterior(sticks_key, served)
+    groups = None
+    if program.hierarchy:
+        customers = jnp.where(accepted, customers[:, order], customers)
+        groups = redraw_groups(next(keys), program.hierarchy, strengths, log_weights, customers)
+    return State(jax.random.key_data(seed), concentration, log_weights, hyper, params, clusters.counts, groups)
+
+
+def count_labels(
+    key: PRNGKeyArray, family: Family, coefficients: Any, log_weights: Float[Array, "*G T"], rows: Rows
+) -> Float[Array, "*G T"]:
+    """Draw the labels, and count them for each vector of weights."""
+
+    def add_block(counts: Array, inputs: tuple[PRNGKeyArray, Rows]) -> tuple[Array, None]:
+        key, block = inputs
+        labels = draw_labels(key, family, coefficients, log_weights, block)
+        return counts.at[(block.groups, labels) if counts.ndim > 1 else labels].add(block.weight), None
+
+    return jax.lax.scan(add_block, jnp.zeros_like(log_weights), (jax.random.split(key, len(rows.weight)), rows))[0]
 
 
 def with_counts(program: MixtureProgram, rows: Rows, state: State) -> State:
     """Draw the labels, and nothing else, to count the rows on each stick."""
-    coefficients = program.family.coefficients(state.params)
     seed, key = jax.random.split(as_key(state.seed))
-
-    def count(inputs: tuple[PRNGKeyArray, Rows]) -> Array:
-        labels = draw_labels(inputs[0], program.family, coefficients, state.log_weights, inputs[1])
-        return totals_by_label(inputs[1].weight[None], labels, program.truncation)[:, 0]
-
-    counts = jax.lax.map(count, (jax.random.split(key, len(rows.weight)), rows)).sum(0)
-    return state._replace(seed=jax.random.key_data(seed), counts=counts)
+    counts = count_labels(key, program.family, program.family.coefficients(state.params), state.row_weights, rows)
+    return state._replace(seed=jax.random.key_data(seed), counts=jnp.atleast_2d(counts).sum(0))

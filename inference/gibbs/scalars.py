@@ -11,22 +11,25 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from stickbreak.models.random import categorical
 
 _POINTS = 16
-_SPACINGS = np.log([0.03, 0.6])
+_WIDEST = 0.6
 
 
 def lattice_step(
-    key: PRNGKeyArray, current: Float[Array, "H"], log_density: Callable[[Float[Array, "M H"]], Float[Array, "M H"]]
+    key: PRNGKeyArray,
+    current: Float[Array, "H"],
+    log_density: Callable[[Float[Array, "M H"]], Float[Array, "M H"]],
+    finest: Float[Array, "H"] | float = 0.03,
 ) -> Float[Array, "H"]:
     """Redraw H independent scalars from their density on a random lattice through each.
 
     The lattice is as likely from any of its points, so this is a Gibbs step. Unlike slice sampling it
-    has no loop.
+    has no loop. Its spacing is at least `finest`, which must not depend on `current`.
     """
     lattice_key, choice_key = jax.random.split(key)
     place, width = jax.random.uniform(lattice_key, (2, len(current)))
-    spacing, own = jnp.exp(_SPACINGS[0] + width * np.diff(_SPACINGS)), jnp.floor(place * _POINTS)
+    spacing, own = finest * (_WIDEST / finest) ** width, jnp.floor(place * _POINTS)
     log_weights = log_density(current + spacing * (np.arange(_POINTS)[:, None] - own))
-    return current + spacing * (categorical(choice_key, jnp.exp(log_weights - log_weights.max(0))) - own)
+    return jnp.asarray(current + spacing * (categorical(choice_key, jnp.exp(log_weights - log_weights.max(0))) - own))
 
 
 def log_scale_prior(prior: dist.Distribution, log_value: Float[Array, "*b"]) -> Float[Array, "*b"]:

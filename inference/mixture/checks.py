@@ -13,7 +13,7 @@ from scipy.special import gammaln, logsumexp, softmax
 
 from stickbreak.inference.gibbs.scalars import log_scale_prior
 from stickbreak.inference.mixture.predictive import Predictor
-from stickbreak.inference.posterior import Posterior
+from stickbreak.inference.posterior import Arrays, Posterior
 from stickbreak.models.base import NDArray, float64
 from stickbreak.models.mixture import PreparedMixture
 
@@ -30,10 +30,9 @@ def replicate(
 ) -> tuple[Float[NDArray, "N D"], Float[NDArray, "S N D"]]:
     """The data, or a random `most_rows` of them, and simulated copies with the same cells missing."""
     rng = np.random.default_rng(0)
-    values = prepared.values
-    if len(values) > most_rows:
-        values = values[np.sort(rng.choice(len(values), most_rows, replace=False))]
-    predictor = Predictor.of(prepared, posterior, REPLICATES)
+    size = len(prepared.values)
+    rows = np.sort(rng.choice(size, most_rows, replace=False)) if size > most_rows else ...
+    values, predictor = prepared.values[rows], Predictor.of(prepared, posterior, REPLICATES).at(rows)
     copies = predictor.simulate(np.broadcast_to(prepared.filled(values), (len(predictor), *values.shape)), rng)
     return values, np.where(np.isnan(values), np.nan, copies)
 
@@ -86,8 +85,7 @@ def reweighted_sensitivity(prepared: PreparedMixture, posterior: Posterior) -> p
     clusters = {name: value.reshape(-1, *value.shape[2:])[positions] for name, value in posterior.quantities.items()}
     rows = [_sensitivity_row("as fitted", clusters)]
     for word, factor in _CHANGES:
-        change = _log_partition_prior(prepared, clusters["num_clusters"], factor)
-        change -= _log_partition_prior(prepared, clusters["num_clusters"], 1)
+        change = _log_partition_prior(prepared, states, factor) - _log_partition_prior(prepared, states, 1)
         rows.append(_sensitivity_row(f"concentration {word}", clusters, softmax(change)))
     means, scales = prepared.program.family.hyperprior()
     for word, factor in _CHANGES if len(means) else ():
@@ -112,7 +110,7 @@ def refitted_sensitivity(
     return pd.DataFrame(rows).set_index("prior")
 
 
-def _log_partition_prior(prepared: PreparedMixture, clusters: NDArray, factor: float) -> NDArray:
+def _log_partition_prior(prepared: PreparedMixture, states: Arrays, factor: float) -> NDArray:
     """The part of a partition's log probability that changes when the concentration is scaled by `factor`."""
     program, num_rows = prepared.program, len(prepared.informative)
     if program.learns_concentration:
@@ -121,7 +119,10 @@ def _log_partition_prior(prepared: PreparedMixture, clusters: NDArray, factor: f
             log_prior = np.asarray(log_scale_prior(program.concentration, np.asarray(grid)))  # type: ignore[arg-type]
     else:
         grid, log_prior = np.log([program.concentration]), np.zeros(1)
-    alpha = factor * np.exp(grid)
+    alpha, clusters = factor * np.exp(grid), np.count_nonzero(states["counts"], axis=1)
+    if program.hierarchy:  # the sticks see no rows, so the occupied ones' weights stand in for the partition
+        unused = logsumexp(states["log_weights"], 1, (states["counts"] == 0) + 1e-300)
+        return np.asarray(logsumexp(log_prior + np.outer(clusters, np.log(alpha)) + np.outer(unused, alpha), 1))
     opening = np.cumsum(np.log(alpha + program.discount * np.arange(clusters.max())[:, None]), 0)
     by_count = logsumexp(log_prior + opening + gammaln(alpha) - gammaln(alpha + num_rows), axis=1)
     return np.asarray(by_count[clusters - 1])

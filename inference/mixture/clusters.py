@@ -34,7 +34,7 @@ def find_clusters(prepared: PreparedMixture, posterior: Posterior) -> Clustering
     rng = np.random.default_rng(0)
     draws = min(_DRAWS, default_draws(len(prepared.informative)), _OVERLAP_CELLS // posterior.info["truncation"] ** 2)
     predictor, anchors = Predictor.of(prepared, posterior, draws), _anchors(prepared, posterior, rng)
-    components = predictor.labels(prepared.values[anchors], rng)
+    components = predictor.at(anchors).labels(prepared.values[anchors], rng)
 
     def overlap_with(anchor_labels: Int[NDArray, "M"]) -> Int[NDArray, "S T C"]:
         overlap = np.zeros((len(predictor), posterior.info["truncation"], anchor_labels.max() + 1), np.int16)
@@ -43,12 +43,12 @@ def find_clusters(prepared: PreparedMixture, posterior: Posterior) -> Clustering
 
     # The loss isolates a row that could belong anywhere. Such a cluster is the likeliest of no row, and is dropped.
     best = point_partition(components)
-    likeliest = assign(predictor, overlap_with(best), prepared.values[anchors])[0]
+    likeliest = assign(predictor.at(anchors), overlap_with(best), prepared.values[anchors])[0]
     best = np.where(np.isin(best, likeliest), best, likeliest)
     overlap, given = overlap_with(best), np.full(len(prepared.values), -1)
     if len(prepared.informative) <= ANCHOR_ROWS:
         given[anchors] = best
-    labels, chance = assign(predictor, overlap, prepared.values, given)
+    labels, chance = assign(predictor.at(...), overlap, prepared.values, given)
     numbered = by_size(labels)
     old_number = np.zeros(numbered.max() + 1, int)
     old_number[numbered] = labels
@@ -82,7 +82,7 @@ def _anchors(prepared: PreparedMixture, posterior: Posterior, rng: np.random.Gen
     if len(chosen) == len(rows):
         return prepared.informative
     labels, rows = (
-        Predictor.of(prepared, posterior, 1).labels(prepared.values, rng)[0],
+        Predictor.of(prepared, posterior, 1).at(...).labels(prepared.values, rng)[0],
         rows[np.argsort(missing, kind="stable")],
     )
     return np.unique(np.concatenate([chosen, *(rows[labels[rows] == label][:8] for label in np.unique(labels))]))

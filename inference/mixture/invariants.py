@@ -8,14 +8,16 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from stickbreak.inference.gibbs.mixture import State
-from stickbreak.inference.posterior import Draw
+from stickbreak.inference.posterior import Draw, spread
 from stickbreak.models import kernel
 from stickbreak.models.base import NDArray
+from stickbreak.models.concentration import is_learned
 from stickbreak.models.mixture import MixtureProgram, PreparedMixture
 from stickbreak.models.rows import Rows, block_size
 
 LARGE_SHARE = 0.02
 _PROBES = 7
+_SHARED = ("log_weights", "hyper", "counts", "group_table", "group_concentrations")
 _MONITORED_ROWS = 512
 
 
@@ -24,15 +26,11 @@ def large_size(num_rows: int) -> int:
     return min(num_rows, max(2, int(np.ceil(LARGE_SHARE * num_rows))))
 
 
-def _spread(count: int, among: int) -> Int[NDArray, "M"]:
-    return np.unique(((np.arange(count) + 0.5) * among / count).astype(int))
-
-
 def monitored_rows(prepared: PreparedMixture) -> tuple[Int[NDArray, "M"], Int[NDArray, "P"]]:
     """Rows evenly spread along the first column, and the positions among them of the few that are probes."""
     order = prepared.informative[np.argsort(prepared.values[prepared.informative, 0], kind="stable")]
-    rows = order[_spread(_MONITORED_ROWS, len(order))]
-    return rows, _spread(_PROBES, len(rows))
+    rows = order[spread(_MONITORED_ROWS, len(order))]
+    return rows, spread(_PROBES, len(rows))
 
 
 class Monitor(NamedTuple):
@@ -46,14 +44,14 @@ class Monitor(NamedTuple):
         rows, probes = monitored_rows(prepared)
         values, size = prepared.values[rows], block_size(len(rows), 1)
         jacobian = np.pad(prepared.log_jacobian(values), (0, size - len(rows)))
-        monitor = cls(prepared.pack(values, size)[0], jacobian, probes, large_size(len(prepared.informative)))
+        monitor = cls(prepared.pack_rows(rows, size)[0], jacobian, probes, large_size(len(prepared.informative)))
         on_device: Monitor = jax.device_put(monitor)
         return on_device
 
 
 def record(program: MixtureProgram, monitor: Monitor, state: State) -> Draw:
     family, block = program.family.for_prediction(), monitor.block
-    log_density = kernel.responsibilities(family, family.coefficients(state.params), state.log_weights, block)[0]
+    log_density = kernel.responsibilities(family, family.coefficients(state.params), state.row_weights, block)[0]
     log_density += family.log_base(block) + monitor.log_jacobian
     quantities = {
         "num_clusters": jnp.count_nonzero(state.counts),
@@ -63,9 +61,13 @@ def record(program: MixtureProgram, monitor: Monitor, state: State) -> Draw:
     }
     learned = {"concentration": state.concentration} if program.learns_concentration else {}
     kept = {"log_weights": state.log_weights, "hyper": state.hyper, "counts": state.counts}
+    if program.hierarchy and state.groups:
+        kept |= {"group_table": state.groups.table, "group_concentrations": state.groups.concentrations}
+        if is_learned(program.hierarchy.concentration):
+            learned["group_concentration"] = program.hierarchy.by_level(state.groups.concentrations)
     return Draw(quantities | learned, {"last_stick_occupied": state.counts[-1] > 0}, kept | state.params)
 
 
 def parameters(states: dict[str, Any]) -> dict[str, Any]:
     """The family's sites among recorded states."""
-    return {name: value for name, value in states.items() if name not in ("log_weights", "hyper", "counts")}
+    return {name: value for name, value in states.items() if name not in _SHARED}

@@ -36,10 +36,24 @@ class Predictor:
 
     prepared: PreparedMixture
     states: Arrays
+    groups: Int[NDArray, "N"] | None = None
+    """The group of each row to come. Without any, a grouped mixture has the pooled weights of its fitted rows."""
 
     @classmethod
     def of(cls, prepared: PreparedMixture, posterior: Posterior, draws: int | None = None) -> Self:
-        return cls(prepared, posterior.spaced_states(draws or default_draws(len(prepared.informative)))[0])
+        states = posterior.spaced_states(draws or default_draws(len(prepared.informative)))[0]
+        if prepared.groups:
+            shares = np.bincount(prepared.groups.of_rows)[:, None] / len(prepared.values)
+            states["log_weights"] = logsumexp(states["group_table"], 1, shares)
+        return cls(prepared, states)
+
+    def at(self, rows: Any) -> Self:
+        """For the fitted rows at this index."""
+        return replace(self, groups=self.prepared.groups_at(rows))
+
+    @property
+    def _log_weights(self) -> Float[NDArray, "S *G T"]:
+        return self.states["log_weights" if self.groups is None else "group_table"]
 
     def __len__(self) -> int:
         return len(self.states["log_weights"])
@@ -51,9 +65,9 @@ class Predictor:
     def _by_block(self, values: Float[NDArray, "N D"], work: Any, *arguments: Any) -> Iterator[NDArray]:
         """`work(*arguments, coefficients, log_weights, block, number)` for each block, with rows last."""
         size = _SMALL_BLOCK if len(values) <= 2048 else block_size(2**20, values.shape[1])
-        rows = self.prepared.pack(values, size)
+        rows = self.prepared.pack(values, size, self.groups)
         with float64():
-            shared = jax.device_put((*arguments, _coefficients(self._family, self.states), self.states["log_weights"]))
+            shared = jax.device_put((*arguments, _coefficients(self._family, self.states), self._log_weights))
 
         def run(index: int) -> NDArray:
             return np.asarray(work(*shared, rows[index], index))[..., : len(values) - index * size]
@@ -82,9 +96,9 @@ class Predictor:
 
     def coclustering(self, values: Float[NDArray, "N D"]) -> Float[NDArray, "N N"]:
         with float64():
-            block = self.prepared.pack(values, len(values))[0]
+            block = self.prepared.pack(values, len(values), self.groups)[0]
             shared = np.array(
-                _coclustering(self._family, _coefficients(self._family, self.states), self.states["log_weights"], block)
+                _coclustering(self._family, _coefficients(self._family, self.states), self._log_weights, block)
             )
         np.fill_diagonal(shared, 1)
         return shared
@@ -95,7 +109,8 @@ class Predictor:
         centre, spread = self._family.units()
         with float64():
             return np.asarray(
-                centre + spread * np.asarray(_simulate(program, self.states, like, new_seed(rng, len(self))))
+                centre
+                + spread * np.asarray(_simulate(program, self.states, self.groups, like, new_seed(rng, len(self))))
             )
 
     def describe(self) -> Arrays:
@@ -134,7 +149,7 @@ def _labels(family: Family, seeds: Array, coefficients: Any, log_weights: Array,
 @jax.jit
 def _memberships(family: Family, mapping: Array, coefficients: Any, log_weights: Array, block: Rows, _: int) -> Array:
     def add(total: Array, draw: Any) -> tuple[Array, None]:
-        scores = family.score(draw[1], block) + draw[2][:, None]
+        scores = family.score(draw[1], block) + block.log_prior(draw[2])
         # Capped, so that a row far from every cluster still has a nearest one: its shares do not underflow.
         shares = jnp.exp(jnp.minimum(scores - jnp.where(draw[0].any(1)[:, None], scores, -jnp.inf).max(0), 600))
         return total + draw[0].T @ shares / shares.sum(0), None
@@ -153,9 +168,10 @@ def _coclustering(family: Family, coefficients: Any, log_weights: Array, block: 
 
 
 @jax.jit
-def _simulate(program: MixtureProgram, states: Arrays, like: Array, seeds: Array) -> Array:
+def _simulate(program: MixtureProgram, states: Arrays, groups: Array | None, like: Array, seeds: Array) -> Array:
     def one(draw: Any) -> Array:
         state, rows, seed = draw
-        return program.simulate(as_key(seed), state["log_weights"], parameters(state), rows)
+        log_weights = state["log_weights"] if groups is None else state["group_table"][groups]
+        return program.simulate(as_key(seed), log_weights, parameters(state), rows)
 
     return jnp.asarray(jax.lax.map(one, (states, like, seeds)))

@@ -1,6 +1,7 @@
 """Fitting a mixture by any method, and drawing more from a fit."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,23 +9,23 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer.util import unconstrain_fn
 
-from stickbreak.inference import chains
-from stickbreak.inference.diagnostics import MAX_LAST_STICK, diagnose
+from stickbreak.inference import chains, truncation
+from stickbreak.inference.diagnostics import diagnose
 from stickbreak.inference.gibbs.mixture import State, blank_state, with_counts
 from stickbreak.inference.methods import NUTS, SVI, Gibbs, Method
-from stickbreak.inference.mixture import invariants, truncation
+from stickbreak.inference.mixture import invariants, sizing
 from stickbreak.inference.mixture.sampler import MixtureSampler
 from stickbreak.inference.mixture.starts import start_chains
 from stickbreak.inference.nuts.mixture import latent_sites, with_sites
 from stickbreak.inference.posterior import Draw, Posterior
 from stickbreak.inference.svi import autoguide, restarts
 from stickbreak.inference.svi import mixture as variational
-from stickbreak.inference.svi.conjugate import Guide
 from stickbreak.inference.workers import Progress
 from stickbreak.models.base import InputError, Sites, float64
 from stickbreak.models.families.base import ConjugateFamily
-from stickbreak.models.mixture import DEFAULT_TRUNCATION, DPMixture, PreparedMixture
+from stickbreak.models.mixture import DPMixture, PreparedMixture
 from stickbreak.models.rows import Rows
+from stickbreak.models.sticks import DEFAULT_TRUNCATION
 
 SAMPLE_UP_TO_ROWS = 5000
 FALL_BACK_UP_TO_ROWS = 20_000
@@ -83,7 +84,7 @@ def extend(
             like = sampler.chain(blank_state(sampler.program))
             return chains.extend(sampler, earlier, chains.resumed_states(earlier, like), draws, progress)[0]
         if earlier.info["guide"] == "conjugate":
-            return restarts.extend(lambda guide: variational.sampler(prepared, Guide(*guide)), earlier, draws, progress)
+            return restarts.extend(partial(variational.sampler, prepared), earlier, draws, progress)
         return restarts.extend(_optimiser(model, prepared, sticks, method, []).sampler, earlier, draws, progress)
 
 
@@ -106,11 +107,10 @@ def _fit_guide(
             count, {"truncation": sticks}, rng, progress
         )
     slack = min(_SLACK_PER_ROW * len(prepared.informative), _MOST_SLACK)
-    posterior = restarts.best_of(runs, method.draws, slack, rng, progress)
+    posterior = restarts.best_of(runs, method.draws or restarts.DEFAULT_DRAWS, slack, rng, progress)
     sticks = int(posterior.info["truncation"])
-    larger = truncation.at_least(sticks + 1, len(prepared.informative))
-    binds = posterior.stats["last_stick_occupied"].mean() > MAX_LAST_STICK
-    if binds and named and model.truncation is None and larger > sticks:
+    larger = truncation.at_least(sticks + 1, sizing.cap(len(prepared.informative)))
+    if truncation.binds(posterior) and named and model.truncation is None and larger > sticks:
         return _fit_guide(model, prepared, larger, method, rng, progress)
     return posterior
 
@@ -122,7 +122,7 @@ def _optimiser(
     monitor, blank = invariants.Monitor.of(prepared), blank_state(program)
 
     def record(sites: Sites, seed: Array) -> Draw:
-        state = with_counts(program, prepared.rows, with_sites(blank._replace(seed=seed), sites))
+        state = with_counts(program, prepared.rows, with_sites(program, blank._replace(seed=seed), sites))
         return invariants.record(program, monitor, state)
 
     if not autoguide.is_named(method.guide):

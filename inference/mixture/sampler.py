@@ -8,12 +8,13 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
+from stickbreak.inference import truncation
 from stickbreak.inference.chains import Plan, Sampler, chunked
-from stickbreak.inference.diagnostics import MAX_LAST_STICK
 from stickbreak.inference.gibbs.mixture import State, blank_state, sweeps, with_counts
 from stickbreak.inference.methods import NUTS, Gibbs
-from stickbreak.inference.mixture import invariants, truncation
-from stickbreak.inference.nuts.mixture import MAX_DEPTH, Tuning, first_tuning, trajectory
+from stickbreak.inference.mixture import invariants, sizing
+from stickbreak.inference.nuts.mixture import trajectory
+from stickbreak.inference.nuts.trajectory import DEPTH_WITH_JUMPS, MAX_DEPTH, Options, Tuning, first_tuning
 from stickbreak.inference.posterior import Draw, Posterior
 from stickbreak.inference.workers import uses_handlers
 from stickbreak.models.base import NDArray
@@ -22,18 +23,15 @@ from stickbreak.models.mixture import MixtureProgram, PreparedMixture
 from stickbreak.models.rows import Rows
 
 _LARGE_WORK = 1e7
-_DEPTH_WITH_JUMPS = 4
 _PINNED_SWEEPS = 30
 
 Chain: TypeAlias = tuple[State, Tuning | None]
 
 
 class _Settings(NamedTuple):
-    warming: bool
     steps: int
     sweeps: int
-    target_accept: float
-    max_depth: int
+    trajectory: Options
 
 
 @partial(jax.jit, static_argnames=("chunk", "moves"))
@@ -53,10 +51,9 @@ def _advance(
     def step(chain: Chain) -> tuple[Chain, Draw]:
         state, tuning = chain
         if tuning is not None:
-            options = settings.warming, settings.target_accept, settings.max_depth
             state, tuning = jax.lax.cond(
                 pinned[0, 0] < 0,
-                lambda now: trajectory(program, rows, now[0], now[1], *options),
+                lambda now: trajectory(program, rows, now[0], now[1], settings.trajectory),
                 lambda now: now,
                 chain,
             )
@@ -95,8 +92,9 @@ class MixtureSampler(Sampler):
 
     @property
     def _work(self) -> float:
-        """Roughly the arithmetic in one sweep: scoring the rows, and drawing the components."""
-        return self.program.truncation * (self.num_rows * (40 + self.component_size) + 3000 * self.component_size)
+        """Roughly the arithmetic in one sweep: scoring the rows, and drawing components and groups."""
+        drawing = 3000 * self.component_size + 500 * (self.program.num_weights - 1)
+        return self.program.truncation * (self.num_rows * (40 + self.component_size) + drawing)
 
     @property
     def _sweeps(self) -> int:
@@ -125,15 +123,16 @@ class MixtureSampler(Sampler):
 
     def _call(self, state: Chain, pinned: Any, warming: bool, steps: int, count: int) -> tuple[Chain, Draw]:
         nuts = self.method if isinstance(self.method, NUTS) else NUTS()
-        depth = _DEPTH_WITH_JUMPS if nuts.moves and self._conjugate else MAX_DEPTH
-        settings = _Settings(warming, steps, count, nuts.target_accept, depth)
+        depth = DEPTH_WITH_JUMPS if nuts.moves and self._conjugate else MAX_DEPTH
+        settings = _Settings(steps, count, Options(warming, nuts.target_accept, depth))
         arguments = self.program, self.rows, self.monitor, pinned, state, settings
         after: tuple[Chain, Draw] = _advance(*arguments, chunk=self.chunk, moves=nuts.moves)
         return after
 
     def info(self) -> dict[str, Any]:
         moves = ["reorder sticks", "redraw empty components", "redraw sticks and hyperparameters"]
-        moves += ["split-merge", "redraw components"] * self._conjugate
+        moves += ["redraw group weights"] if self.program.hierarchy else ["split-merge"] * self._conjugate
+        moves += ["redraw components"] * self._conjugate
         return {
             "truncation": self.program.truncation,
             "sweeps_per_draw": self._sweeps,
@@ -141,23 +140,21 @@ class MixtureSampler(Sampler):
         }
 
     def enlarged(self, posterior: Posterior, states: list[Any]) -> tuple[Sampler, list[Any]] | None:
-        sticks = self.program.truncation
-        binds = posterior.stats["last_stick_occupied"].mean() > MAX_LAST_STICK
-        if not (binds and self.may_grow and sticks < truncation.cap(self.num_rows)):
+        sticks, cap = self.program.truncation, sizing.cap(self.num_rows)
+        if not (self.may_grow and sticks < cap and truncation.binds(posterior)):
             return None
         concentrations = posterior.quantities.get("concentration", states[0][0].concentration)
-        wanted = truncation.sufficient(concentrations, float(self.program.discount), self.num_rows)
-        program = replace(self.program, truncation=truncation.at_least(max(sticks + 1, wanted), self.num_rows))
+        wanted = truncation.sufficient(concentrations, float(self.program.discount), self.num_rows, cap)
+        program = replace(self.program, truncation=truncation.at_least(max(sticks + 1, wanted), cap))
         return replace(self, program=program), [(_padded(gibbs, program.truncation), rest) for gibbs, rest in states]
 
 
 def _padded(state: State, sticks: int) -> State:
     """The same mixture on more sticks: copies of the last component take a sliver of its weight."""
     extra = sticks - len(state.counts)
-    log_weights = np.asarray(state.log_weights)
-    log_weights = np.r_[log_weights, log_weights[-1] - 10 - np.arange(extra) / 10]
     return state._replace(
-        log_weights=log_weights - np.logaddexp.reduce(log_weights),
+        log_weights=truncation.padded(state.log_weights, sticks),
+        groups=state.groups and state.groups._replace(table=truncation.padded(state.groups.table, sticks)),
         params=jax.tree.map(
             lambda value: np.asarray(value)[np.minimum(np.arange(sticks), len(value) - 1)], state.params
         ),

@@ -9,10 +9,11 @@ import optax
 from jaxtyping import Array, Float, Int
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
+from stickbreak.inference import truncation
 from stickbreak.inference.chains import DEFAULT_CHAINS
 from stickbreak.inference.gibbs.mixture import State, blank_state, sample_prior
 from stickbreak.inference.methods import NUTS, Gibbs
-from stickbreak.inference.mixture import seeding, truncation
+from stickbreak.inference.mixture import seeding, sizing
 from stickbreak.inference.mixture.sampler import Chain, MixtureSampler
 from stickbreak.inference.svi import mixture as variational
 from stickbreak.inference.workers import Progress, in_parallel, uses_handlers
@@ -43,14 +44,14 @@ def start_chains(
         partitions = [_seeded(prepared, sticks, stream) for stream in rng.spawn(count)]
     partitions = [np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels] for labels in partitions]
     clusters = [int(labels.max()) + 1 for labels in partitions]
-    concentration = truncation.likely_concentration(prepared, float(np.median(clusters)))
+    concentration = sizing.likely_concentration(prepared, float(np.median(clusters)))
     if sticks is None:
         # The posterior holds more clusters than an optimum does, and growing later means compiling again.
         most = max(*clusters, 0 if refined else _UNREFINED_CLUSTERS)
         spread = np.exp(np.array([0, 1.5]) / np.sqrt(most) * program.learns_concentration)
-        likely = truncation.likely_concentration(prepared, most)
-        sticks = truncation.sufficient(likely * spread, program.discount, num_rows)
-        sticks = truncation.at_least(max(sticks, max(clusters) + 8), num_rows)
+        likely = sizing.likely_concentration(prepared, most)
+        sticks = truncation.sufficient(likely * spread, program.discount, num_rows, sizing.cap(num_rows))
+        sticks = truncation.at_least(max(sticks, max(clusters) + 8), sizing.cap(num_rows))
     sampler = MixtureSampler.of(prepared, method, sticks, may_grow)
     program, rows = sampler.program, sampler.rows
     blank = blank_state(program, concentration)
@@ -69,7 +70,7 @@ def start_chains(
 
 def _seeded(prepared: PreparedMixture, sticks: int | None, rng: np.random.Generator) -> Int[NDArray, "N"]:
     rows = seeding.shuffled(prepared, rng)
-    most = sticks or truncation.cap(len(rows)) // 2
+    most = sticks or sizing.cap(len(rows)) // 2
     labels = seeding.seed_labels(prepared, rows, min(int(rng.integers(4, 9)), most), most, rng)
     return np.asarray(labels[np.argsort(rows)])
 

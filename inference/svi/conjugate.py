@@ -115,6 +115,11 @@ def ascend(
 
 
 @jax.jit
+def expected_coefficients(program: Any, hyper: Float[Array, "H"], statistics: Float[Array, "T F"]) -> Array:
+    return jnp.asarray(program.family.expected_coefficients(hyper, statistics))
+
+
+@jax.jit
 def labelled_statistics(program: Any, batches: Rows, batch: int, labels: Int[Array, "blocks B"]) -> Array:
     """The statistics of one batch's rows by label, where -1 leaves a row out."""
 

@@ -9,15 +9,18 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
+from stickbreak.inference import truncation
+from stickbreak.inference.gibbs.groups import GroupState
 from stickbreak.inference.gibbs.mixture import first_hyper
 from stickbreak.inference.methods import SVI
-from stickbreak.inference.mixture import invariants, seeding, truncation
+from stickbreak.inference.mixture import invariants, seeding, sizing
 from stickbreak.inference.posterior import Draw
+from stickbreak.inference.svi import groups
 from stickbreak.inference.svi.conjugate import Guide, Memory, Outcome, guide_sampler
 from stickbreak.inference.svi.restarts import Restart, Sample
 from stickbreak.inference.svi.search import Search
 from stickbreak.inference.workers import Progress, in_parallel
-from stickbreak.models.base import InputError, NDArray
+from stickbreak.models.base import InputError, NDArray, require_count
 from stickbreak.models.mixture import MixtureProgram, PreparedMixture
 from stickbreak.models.rows import Rows, block_size
 
@@ -43,7 +46,7 @@ def minibatches(prepared: PreparedMixture, order: Int[NDArray, "N"], size: int |
     weight[position] = 1
     source = np.full(len(weight), order[0])
     source[position] = order
-    rows = replace(prepared.pack(prepared.values[source], block), weight=weight.reshape(-1, block))
+    rows = replace(prepared.pack_rows(source, block), weight=weight.reshape(-1, block))
     shape = (batch[-1] + 1, padded // block)
     return jax.device_put(jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), rows)), position
 
@@ -65,14 +68,15 @@ def _searches(
     # A sample comes first: it finds the clusters at a fraction of the cost.
     sampled = int(position[min(num_rows, seeding.SAMPLE_ROWS) - 1]) // batch_rows + 1
     seeded = np.flatnonzero(position < sampled * batch_rows)
-    most = sticks or truncation.cap(num_rows) // 2
+    cap = sizing.cap(num_rows)
+    most = sticks or cap // 2
     fewest = min(num_rows // _ROWS_PER_SEED + 2, _MOST_SEEDS, most)
     streams = rng.spawn(method.restarts or (4 if count == 1 else 2))
     starts = in_parallel(partial(seeding.seed_labels, prepared, order[seeded], fewest, most), streams, progress)
     seeds = max(int(labels.max()) + 1 for labels in starts)
     # The guide packs its clusters onto the first sticks, so the last need only have a negligible prior weight.
-    negligible = truncation.sufficient(truncation.likely_concentration(prepared, seeds), prepared.program.discount, 1)
-    size = sticks or truncation.at_least(max(seeds + 7, negligible), num_rows)
+    negligible = truncation.sufficient(sizing.likely_concentration(prepared, seeds), prepared.program.discount, 1, cap)
+    size = sticks or truncation.at_least(max(seeds + 7, negligible), cap)
     program = jax.device_put(replace(prepared.program, truncation=size))
 
     def run(index: int) -> Result:
@@ -106,23 +110,41 @@ def partitions(
 def restarts(
     prepared: PreparedMixture, sticks: int | None, method: SVI, rng: np.random.Generator, progress: Progress
 ) -> list[Restart]:
+    grouped_steps = method.steps and method.steps // 2
+    if prepared.groups and method.steps:
+        require_count("steps", method.steps, 2)
+        method = replace(method, steps=method.steps - method.steps // 2)
+
     def conclude(search: Search, outcome: Outcome, _: NDArray) -> Restart:
         outcome, guide = search.finish(outcome, exact_steps=method.steps is not None)
+        leaves = list(guide)
+        if prepared.groups:
+            outcome, guide, weights = groups.refine(search, outcome, guide, grouped_steps)
+            leaves = jax.tree.leaves((guide, weights))
         info = {"guide": "conjugate", "truncation": len(guide.counts), "batches": search.active}
         bound, converged = float(outcome.bound), bool(outcome.converged)
-        return Restart(sampler(prepared, guide), bound, search.steps, converged, info, list(guide))
+        return Restart(sampler(prepared, leaves), bound, search.steps, converged, info, leaves)
 
     progress.begin("optimising")
     return _searches(prepared, sticks, method, rng, progress, conclude)
 
 
-def sampler(prepared: PreparedMixture, guide: Guide) -> Sample:
+def sampler(prepared: PreparedMixture, leaves: list[NDArray]) -> Sample:
+    guide, rest = Guide(*leaves[: len(Guide._fields)]), leaves[len(Guide._fields) :]
+    weights = groups.Weights(rest[0], rest[1], GroupState(*rest[2:])) if rest else None
     program = replace(prepared.program, truncation=len(guide.counts))
-    return partial(_draws, program, invariants.Monitor.of(prepared), guide)
+    return partial(_draws, program, invariants.Monitor.of(prepared), guide, weights)
 
 
 @jax.jit
-def _draws(program: MixtureProgram, monitor: invariants.Monitor, guide: Guide, seeds: Array) -> Draw:
+def _draws(
+    program: MixtureProgram, monitor: invariants.Monitor, guide: Guide, weights: groups.Weights | None, seeds: Array
+) -> Draw:
     sample = guide_sampler(program, guide)
-    draws: Draw = jax.lax.map(lambda seed: invariants.record(program, monitor, sample(seed)), seeds)
+
+    def one(seed: Array) -> Draw:
+        state = sample(seed)
+        return invariants.record(program, monitor, groups.with_weights(program, weights, state) if weights else state)
+
+    draws: Draw = jax.lax.map(one, seeds)
     return draws

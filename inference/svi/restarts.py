@@ -13,6 +13,7 @@ from stickbreak.models.base import NDArray
 from stickbreak.models.random import new_seed
 
 CHUNK = 20
+DEFAULT_DRAWS = 1000
 _CHECKING_DRAWS = 100
 
 Sample = Callable[[NDArray], Draw]
@@ -49,11 +50,11 @@ def best_of(
     seed = int(rng.integers(2**31))
     best, *others = sorted(restarts, key=lambda restart: -np.nan_to_num(restart.bound, nan=-np.inf))
     pooled = [best, *(other for other in others if other.bound > best.bound - slack and other.info == best.info)]
-    progress.begin("drawing", draws + len(restarts) * _CHECKING_DRAWS)
+    progress.begin("drawing", draws + len(restarts) * min(draws, _CHECKING_DRAWS))
     result, stride = draw([restart.sample for restart in pooled], seed, draws, progress)
 
     def judged(restart: Restart) -> dict[str, NDArray]:
-        quantities = draw([restart.sample], seed, _CHECKING_DRAWS, progress)[0].quantities
+        quantities = draw([restart.sample], seed, min(draws, _CHECKING_DRAWS), progress)[0].quantities
         return {name: quantities[name] for name in restart.info.get("invariants", quantities)}
 
     reference = judged(best)

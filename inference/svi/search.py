@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.special import gammaln
 
-from stickbreak.inference.mixture import truncation
+from stickbreak.inference import truncation
+from stickbreak.inference.mixture import sizing
 from stickbreak.inference.svi import conjugate
 from stickbreak.inference.svi.conjugate import Guide, Memory, Outcome, Survey
 from stickbreak.inference.workers import Progress
@@ -145,7 +146,7 @@ class Search:
             return None
         facts, live = self.survey(outcome), _live(outcome)
         if self.may_grow and live.sum() + _BIRTHS >= len(live):
-            sticks = truncation.at_least(len(live) + 1, int(outcome.memory.counts.sum()))
+            sticks = truncation.at_least(len(live) + 1, sizing.cap(int(outcome.memory.counts.sum())))
             self.program = replace(self.program, truncation=max(sticks, len(live)))
         memory = self._widened(outcome.memory)
         real = np.flatnonzero(np.isfinite(facts.log_density))

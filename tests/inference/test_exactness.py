@@ -16,6 +16,7 @@ import stickbreak as sb
 from stickbreak.inference.gibbs import mixture as gibbs
 from stickbreak.inference.mixture.sampler import MixtureSampler
 from stickbreak.inference.nuts import mixture as nuts
+from stickbreak.inference.nuts.trajectory import Options, first_tuning
 from stickbreak.models import Categorical, DPMixture, Gaussian, Poisson, Product, StudentT
 from stickbreak.models.random import as_key, new_seed
 from support import (
@@ -121,7 +122,7 @@ def test_geweke_simulating_data_between_steps_keeps_the_prior(family, trajectori
         simulated = program.simulate(as_key(seed), state.log_weights, state.params, like).T[None]
         data = replace(rows, values=jax.numpy.where(rows.observed, simulated, rows.values))
         if trajectories:
-            state, _ = nuts.trajectory(program, data, state, nuts.first_tuning(), False, 0.9, 3)
+            state, _ = nuts.trajectory(program, data, state, first_tuning(), Options(False, 0.9, 3))
         state = gibbs.sweeps(program, data, unpinned, state, 1)
         return state, summaries(nuts.latent_sites(program, state))
 
@@ -131,7 +132,7 @@ def test_geweke_simulating_data_between_steps_keeps_the_prior(family, trajectori
 
     rng = np.random.default_rng(0)
     prior = jax.device_get(jax.jit(lambda seeds: jax.lax.map(from_prior, seeds))(new_seed(rng, 40_000)))
-    start = nuts.with_sites(gibbs.blank_state(program), {name: value[0] for name, value in prior.items()})
+    start = nuts.with_sites(program, gibbs.blank_state(program), {name: value[0] for name, value in prior.items()})
     chain = jax.jit(lambda seeds: jax.lax.scan(step, start, seeds)[1])(new_seed(rng, steps))
     for name, reference in jax.device_get(jax.vmap(summaries)(prior)).items():
         for power, entry in itertools.product((1, 2), (0, 1)):

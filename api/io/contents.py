@@ -1,0 +1,117 @@
+"""What each kind of fit keeps in its file besides the posterior, and how it is rebuilt from that."""
+
+from dataclasses import asdict, replace
+from typing import Any, NoReturn
+
+import pandas as pd
+from scipy import sparse
+
+from stickbreak.function_fit import FunctionFit
+from stickbreak.grouped_fit import GroupedFit
+from stickbreak.inference.function import Function, Invariants
+from stickbreak.inference.mixture.clusters import Clustering
+from stickbreak.inference.posterior import Arrays
+from stickbreak.inference.topics.alignment import Alignment
+from stickbreak.io import specs
+from stickbreak.mixture_fit import MixtureFit
+from stickbreak.models.base import InputError
+from stickbreak.models.corpus import Corpus
+from stickbreak.models.hierarchy import Grouping
+from stickbreak.models.mixture import Groups, PreparedMixture
+from stickbreak.models.table import Schema
+from stickbreak.results import Fit, Run, fingerprint
+from stickbreak.topic_fit import Lexicon, TopicFit, corpus_fingerprint
+
+
+def contents(fit: Fit) -> tuple[dict[str, Any], dict[str, Arrays]]:
+    """Entries of the JSON header, and groups of arrays."""
+    if isinstance(fit, TopicFit):
+        return _topic_contents(fit)
+    if not isinstance(fit, MixtureFit):
+        return {}, {}
+    saved = {"schema": asdict(fit.schema), "clusters": fit.cluster_table.to_dict("list")}
+    saved |= _specs(model=fit.model, program=fit.prepared.program) if fit.has_model else {}
+    saved |= {"grouping": asdict(fit.groups.names)} if isinstance(fit, GroupedFit) else {}
+    return {"mixture": saved}, {"clustering": fit.clustering._asdict()}
+
+
+def _specs(**objects: Any) -> dict[str, Any]:
+    """All of them as JSON, or none if any is the user's own."""
+    try:
+        return {name: specs.encode(value) for name, value in objects.items()}
+    except specs.UserCodeError:
+        return {}
+
+
+def _topic_contents(fit: TopicFit) -> tuple[dict[str, Any], dict[str, Arrays]]:
+    saved = fit.lexicon._asdict()
+    options, arrays = saved.pop("options"), {"frequencies": saved.pop("frequencies")}
+    plain = replace(options, tokeniser=None)
+    saved |= {"options": specs.encode(plain), "own_tokeniser": options.tokeniser is not None}
+    saved |= _specs(model=replace(fit.model, vocabulary=plain)) if fit.has_model else {}
+    if fit.has_documents and not fit.corpus.streamed:
+        saved["titles"] = fit.corpus.titles
+        arrays |= {name: getattr(fit.corpus.counts, name) for name in ("data", "indices", "indptr")}
+    return {"topics": saved}, {"corpus": arrays, "alignment": fit.alignment._asdict()}
+
+
+def rebuild(run: Run, header: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
+    if "topics" in header:
+        return _rebuild_topics(run, header["topics"], groups)
+    if "mixture" not in header:
+        return FunctionFit(run, groups.get("observed_data", {}), None)
+    saved, observed = header["mixture"], groups["observed_data"]
+    schema = Schema(**{name: specs.decode(v) if isinstance(v, list) else v for name, v in saved["schema"].items()})
+    names = saved.get("grouping")
+    grouped = (
+        Groups(Grouping(**{name: specs.decode(v) for name, v in names.items()}), observed["group"]) if names else None
+    )
+    program = specs.decode(saved.get("program"))
+    prepared = PreparedMixture(program, schema, observed["obs"], grouped) if program else None
+    parts = run, schema, observed["obs"], specs.decode(saved.get("model")), prepared
+    fit = GroupedFit(*parts, grouped) if grouped else MixtureFit(*parts)
+    fit.clustering, fit.cluster_table = Clustering(**groups["clustering"]), pd.DataFrame(saved["clusters"])
+    return fit
+
+
+def _lost_tokeniser(_: str) -> NoReturn:
+    raise InputError("this fit has its own tokeniser: give lists of words, or open the file with load(path, model=...)")
+
+
+def _rebuild_topics(run: Run, saved: dict[str, Any], groups: dict[str, Arrays]) -> TopicFit:
+    options, arrays, corpus = specs.decode(saved["options"]), groups["corpus"], None
+    options = replace(options, tokeniser=_lost_tokeniser) if saved["own_tokeniser"] else options
+    lexicon = Lexicon._make((saved | arrays | {"options": options})[name] for name in Lexicon._fields)
+    if "data" in arrays:
+        shape = lexicon.num_documents, len(lexicon.words)
+        counts = sparse.csr_array((arrays["data"], arrays["indices"], arrays["indptr"]), shape)
+        counts.check_format()
+        corpus = Corpus(counts, lexicon.words if lexicon.named else None, saved["titles"])
+    model = replace(specs.decode(saved["model"]), vocabulary=options) if "model" in saved else None
+    fit = TopicFit(run, lexicon, corpus, model)
+    fit.alignment = Alignment(**groups["alignment"])
+    return fit
+
+
+def reunite(fit: Fit, model: Any, data: Any, invariants: Invariants) -> Fit:
+    """A loaded fit, with the code or data that its file could not hold."""
+    if isinstance(fit, FunctionFit):
+        if model is None:
+            return fit
+        function = Function(model, () if data is None else (data,), invariants or fit.info["invariants"])
+        if fingerprint((data, function.observed)) != fit.run.data_fingerprint:
+            raise InputError("pass the data that were fitted, as data=, together with the model")
+        return FunctionFit(fit.run, fit.observed, function)
+    if model is not None and repr(model) != fit.run.model_name:
+        raise InputError(f"the file was fitted with {fit.run.model_name}, not {model!r}")
+    if isinstance(fit, MixtureFit) and model is not None and not fit.has_model:
+        fit.attach(model)
+    if isinstance(fit, TopicFit):
+        if model is not None:
+            fit.attach(model)
+        if data is not None and not fit.has_documents:
+            corpus = fit.lexicon.options.build(data)
+            if corpus_fingerprint(corpus) != fit.run.data_fingerprint:
+                raise InputError("these are not the documents that were fitted")
+            fit.attach_documents(corpus)
+    return fit

@@ -1,0 +1,1 @@
+"""What the methods share for topic models: running, invariants, prediction and alignment."""

@@ -1,0 +1,28 @@
+"""What it means for the user when the chains of a topic model do not agree."""
+
+from collections.abc import Callable
+
+from stickbreak.inference.diagnostics import Diagnosis, Finding, worst_rhat
+from stickbreak.inference.posterior import Posterior
+from stickbreak.inference.topics.alignment import SAME_TOPIC
+from stickbreak.models.base import NDArray
+
+_APART_RHAT = 1.1
+
+
+def explain_modes(found: Diagnosis, posterior: Posterior, topics: Callable[[], tuple[NDArray, NDArray]]) -> Diagnosis:
+    """`topics` gives the aligned topics' weights and stability."""
+    failed = {finding.check for finding in found.problems}
+    restarts = "restarts" in failed and posterior.info["pooled"] > 1
+    if not (restarts or ("R-hat" in failed and posterior.shape[0] > 1 and worst_rhat(posterior) > _APART_RHAT)):
+        return found
+    (weights, stability), runs = topics(), "restarts" if restarts else "chains"
+    stable = stability >= SAME_TOPIC
+    message = (
+        f"The {runs} sit in different modes or are still drifting, which is usual on a real corpus, and running "
+        "longer seldom cures it. This affects the number of topics, the concentrations and every interval: read them "
+        f"as rough. It does not spoil predictions, which average over the {runs}, nor the {stable.sum():,} of "
+        f"{len(stable):,} topics ({weights[stable].sum():.0%} of the tokens) that recur with a stability of at least "
+        f"{SAME_TOPIC}. Do not interpret the others."
+    )
+    return Diagnosis((*found.findings, Finding("modes", False, message)))

@@ -1,0 +1,205 @@
+"""The hierarchical Dirichlet process over documents, and latent Dirichlet allocation as its fixed-size case."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jaxtyping import Array, Float, Int
+
+from stickbreak.models import concentration as settings
+from stickbreak.models.base import InputError, Module, require_count
+from stickbreak.models.corpus import Corpus
+from stickbreak.models.dirichlet import log_dirichlet
+from stickbreak.models.sticks import DEFAULT_TRUNCATION, StickBreaking
+from stickbreak.models.vocabulary import Vocabulary
+
+MAX_TOPICS = 16_384
+MAX_DENSE_CELLS = 100_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Cells(Module):
+    """The entries of a document-term matrix that are not zero."""
+
+    documents: Int[Any, "C"]
+    words: Int[Any, "C"]
+    counts: Float[Any, "C"]
+    shape: tuple[int, int]
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "Cells":
+        shape = len(corpus), len(corpus.words)
+        if corpus.streamed or shape[0] * shape[1] > MAX_DENSE_CELLS:
+            raise InputError(
+                f"the NumPyro program takes a corpus in memory of at most {MAX_DENSE_CELLS:,} documents x words; "
+                "use Gibbs, or SVI with its default guide"
+            )
+        entries = corpus.counts.tocoo()
+        return cls(entries.row, entries.col, entries.data.astype(float), shape)
+
+
+@dataclass(frozen=True, eq=False)
+class TopicProgram(Module):
+    """A topic model with every setting resolved. Without a `concentration`, the topics weigh the same: LDA."""
+
+    concentration: Any
+    doc_concentration: Any
+    smoothing: Any
+    truncation: int
+
+    @property
+    def has_sticks(self) -> bool:
+        return self.concentration is not None
+
+    @property
+    def learned(self) -> list[str]:
+        names = ("concentration", "doc_concentration", "smoothing")
+        return [name for name in names if settings.is_learned(getattr(self, name))]
+
+    def prior(self, num_documents: int, num_words: int) -> tuple[Float[Array, "D T"], Float[Array, "T V"]]:
+        """The logs of the documents' weights and of the topics."""
+        log_weights = np.full(self.truncation, -np.log(self.truncation))
+        if self.has_sticks:
+            concentration = settings.sample("concentration", self.concentration)
+            sticks = StickBreaking(concentration, self.truncation, validate_args=False)
+            log_weights = numpyro.sample("log_weights", sticks)
+        log_shapes = jnp.log(settings.sample("doc_concentration", self.doc_concentration)) + log_weights
+        log_smoothing = jnp.full(num_words, jnp.log(settings.sample("smoothing", self.smoothing)))
+        return (
+            log_dirichlet("doc_variates", log_shapes, num_documents),
+            log_dirichlet("topic_variates", log_smoothing, self.truncation),
+        )
+
+    def __call__(self, cells: Cells) -> tuple[Float[Array, "D T"], Float[Array, "T V"]]:
+        doc_topics, topics = map(jnp.exp, self.prior(*cells.shape))
+        chances = (doc_topics @ topics)[cells.documents, cells.words]
+        numpyro.factor("likelihood", cells.counts @ jnp.log(chances))
+        return doc_topics, topics
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TopicModel(ABC):
+    doc_concentration: Any = None
+    smoothing: Any = None
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
+
+    def __post_init__(self) -> None:
+        settings.check("doc_concentration", self.doc_concentration)
+        settings.check("smoothing", self.smoothing)
+        if not isinstance(self.vocabulary, Vocabulary):
+            raise InputError(
+                "vocabulary must be Vocabulary(...); to name the columns of counts, use Corpus(counts, words)"
+            )
+
+    @property
+    @abstractmethod
+    def size(self) -> int | None:
+        """The number of topics or sticks, where it is given."""
+
+    @abstractmethod
+    def _concentration(self) -> Any: ...
+
+    def program(self, truncation: int = DEFAULT_TRUNCATION) -> TopicProgram:
+        return TopicProgram(
+            self._concentration(),
+            settings.resolve(self.doc_concentration, settings.gamma_prior(1, 0.1)),
+            settings.resolve(self.smoothing, dist.LogNormal(np.float64(-3), np.float64(1.5), validate_args=False)),
+            self.size or truncation,
+        )
+
+    def prepare(self, data: Any) -> Corpus:
+        """Check the documents and count their words."""
+        return self.vocabulary.build(data)
+
+    def __call__(self, data: Any, simulate: bool = False) -> None:
+        """The NumPyro program, with tokens' topics summed out. `simulate` draws counts like `data` as site "obs"."""
+        corpus = self.prepare(data)
+        cells = Cells.of(corpus)
+        doc_topics, topics = map(jnp.exp, self.program().prior(*cells.shape)) if simulate else self.program()(cells)
+        numpyro.deterministic("doc_topics", doc_topics)
+        numpyro.deterministic("topics", topics)
+        if simulate:
+            longest = int(corpus.lengths.max())
+            chances = doc_topics @ topics
+            numpyro.sample(
+                "obs", dist.Multinomial(corpus.lengths, chances, total_count_max=longest, validate_args=False)
+            )
+
+    def _shown(self, *leading: str) -> str:
+        program = self.program()
+        priors = (f"{name}={settings.show(getattr(program, name))}" for name in ("doc_concentration", "smoothing"))
+        words = [f"vocabulary={self.vocabulary!r}"] * (self.vocabulary != Vocabulary())
+        return f"{type(self).__name__}({', '.join([*leading, *priors, *words])})"
+
+
+def _settle_size(model: TopicModel, name: str, least: int) -> None:
+    size = getattr(model, name)
+    require_count(name, size, least)
+    if size is not None and size > MAX_TOPICS:
+        raise InputError(f"{name} is limited to {MAX_TOPICS}, not {size}")
+    object.__setattr__(model, name, size and int(size))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HDP(TopicModel):
+    """Topics with no fixed number. `model(data)` is a NumPyro program.
+
+    Each of the first three is a number, which fixes it, or a NumPyro distribution as its prior.
+
+    Args:
+        concentration: of the corpus's topic weights; larger gives more topics. The default is Gamma(2, 0.5).
+        doc_concentration: how closely a document's weights follow the corpus's. The default is Gamma(1, 0.1).
+        smoothing: each word's Dirichlet shape in a topic. The default is LogNormal(-3, 1.5).
+        truncation: the number of sticks. Left out, `sb.fit` grows it until it does not bind, and under
+            NumPyro's own inference it is 32.
+        vocabulary: how text is cut into words, and which are kept.
+    """
+
+    concentration: Any = None
+    truncation: int | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        settings.check("concentration", self.concentration)
+        _settle_size(self, "truncation", 2)
+
+    @property
+    def size(self) -> int | None:
+        return self.truncation
+
+    def _concentration(self) -> Any:
+        return settings.resolve(self.concentration, settings.gamma_prior(2, 0.5))
+
+    def __repr__(self) -> str:
+        sticks = [f"truncation={self.truncation}"] * bool(self.truncation)
+        return self._shown(f"concentration={settings.show(self._concentration())}", *sticks)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LDA(TopicModel):
+    """`num_topics` topics, each with the Dirichlet shape `doc_concentration / num_topics` in a document.
+
+    The other arguments are those of `HDP`.
+    """
+
+    num_topics: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_topics is None:
+            raise InputError("LDA needs num_topics; HDP() does not")
+        _settle_size(self, "num_topics", 1)
+
+    @property
+    def size(self) -> int:
+        return self.num_topics
+
+    def _concentration(self) -> None:
+        return None
+
+    def __repr__(self) -> str:
+        return self._shown(f"num_topics={self.num_topics}")
