@@ -10,9 +10,12 @@ import numpy as np
 import pandas as pd
 import platformdirs
 import pooch
+from scipy import sparse
 
 from stickbreak.examples import example
+from stickbreak.io.corpora import read_corpus
 from stickbreak.models.base import InputError, NDArray
+from stickbreak.models.corpus import Corpus
 
 MIRROR = "https://raw.githubusercontent.com"
 _FILES = {
@@ -21,6 +24,13 @@ _FILES = {
     "gvhd": "gvhd/gvhd_pos.csv",
     "gvhd_control": "gvhd/gvhd_control.csv",
     "penguins": "penguins/penguins.csv",
+}
+ABSTRACTS = "wos_abstracts/Data1k.txt.gz"
+NEWSGROUPS = ("20newsgroups/train.ldac.gz", "20newsgroups/test.ldac.gz")
+_CORPORA = {
+    "ap": ("ap/vocab.txt", "ap/ap.dat.gz"),
+    "kos": ("kos/vocab.kos.txt", "kos/docword.kos.txt.gz"),
+    "newsgroups": ("20newsgroups/vocab.txt.gz", *NEWSGROUPS),
 }
 
 
@@ -41,16 +51,16 @@ def locate(name: str, mirror: str = MIRROR, cache: Path | None = None) -> Path:
     folder = os.environ.get("STICKBREAK_DATA")
     if folder and (Path(folder) / name).is_file():
         return Path(folder) / name
-    if (source := sources().get(name)) is None:
+    archive = name.partition("/")[0]
+    if (source := sources().get(name) or sources().get(archive)) is None:
         raise InputError(f"{name} has no pinned download; put it in a folder and name that in STICKBREAK_DATA")
-    url = "/".join([mirror, *source[:3]])
+    url, cache = "/".join([mirror, *source[:3]]), cache or platformdirs.user_cache_path("stickbreak") / "data"
     try:
-        return Path(
-            pooch.retrieve(
-                url, f"sha256:{source.sha256}", path=cache or platformdirs.user_cache_path("stickbreak") / "data"
-            )
-        )
-    except (OSError, ValueError) as error:
+        if name in sources():
+            return Path(pooch.retrieve(url, f"sha256:{source.sha256}", path=cache))
+        members = map(Path, pooch.retrieve(url, f"sha256:{source.sha256}", path=cache, processor=pooch.Untar()))
+        return {member.name: member for member in members}[Path(name).name.removesuffix(".gz")]
+    except (OSError, ValueError, KeyError) as error:
         raise InputError(f"could not download {name}, and STICKBREAK_DATA does not hold it: {error}") from error
 
 
@@ -64,6 +74,20 @@ def table(name: str) -> pd.DataFrame:
 def measurements(name: str) -> pd.DataFrame:
     """The columns of `table(name)` that are measured."""
     return table(name).select_dtypes("number").drop(columns="year", errors="ignore")
+
+
+def corpus(name: str) -> Corpus:
+    """One of ap, kos and newsgroups."""
+    words, *parts = map(locate, _CORPORA[name])
+    read = [read_corpus(part, words=words) for part in parts]
+    return Corpus(sparse.vstack([part.counts for part in read]), read[0].words)
+
+
+def bars(documents: int = 500, length: int = 100, seed: int = 0) -> tuple[NDArray, NDArray]:
+    """Simulated counts over a 5 x 5 grid of words, and their ten topics: its rows and columns."""
+    rng, lines = np.random.default_rng(seed), np.eye(5)
+    topics = np.vstack([np.repeat(lines, 5, 1), np.tile(lines, 5)]) / 5
+    return rng.multinomial(length, rng.dirichlet(np.full(10, 0.3), documents) @ topics), topics
 
 
 def clustered(num_rows: int, dim: int, clusters: int, seed: int = 0) -> NDArray:

@@ -106,7 +106,7 @@ class Tokens(NamedTuple):
         """Each document in an order that looks random but depends only on its own words."""
         documents = self.documents
         scrambled = (np.arange(len(documents)) - self.starts[documents]) * (np.sqrt(5) - 1) / 2 % 1
-        return self._replace(words=self.words[np.lexsort((scrambled, documents))])
+        return self._replace(words=self.words[np.argsort(documents + scrambled)])
 
     def positions(self, documents: Int[NDArray, "n"]) -> tuple[Int[NDArray, "n+1"], Int[NDArray, "M"]]:
         """Where the tokens of these documents are, and where each document starts among them."""

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import resource
 import tempfile
 import time
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 from unittest import mock
 
 Result = TypeVar("Result")
+Row = dict[str, Any]
 
 
 def fresh(work: Callable[..., Result], *arguments: Any, devices: int = 1) -> Result:
@@ -18,9 +20,15 @@ def fresh(work: Callable[..., Result], *arguments: Any, devices: int = 1) -> Res
             "JAX_ENABLE_COMPILATION_CACHE": "false",
             "JAX_NUM_CPU_DEVICES": str(devices),
             "PYTENSOR_FLAGS": f"base_compiledir={scratch}",
+            "NUMBA_CACHE_DIR": scratch,
         }
         with mock.patch.dict(os.environ, cold), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             return pool.submit(work, *arguments).result()
+
+
+def peak_gigabytes() -> float:
+    """This process's peak resident memory, on Linux."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def timed(work: Callable[[], Result]) -> tuple[Result, float]:

@@ -1,6 +1,5 @@
 """The mixture's benchmarks. Each yields the rows of one table."""
 
-import resource
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
@@ -14,13 +13,12 @@ from scipy import stats
 import stickbreak as sb
 from stickbreak.experiments import datasets
 from stickbreak.experiments.benchmarks import peers
-from stickbreak.experiments.benchmarks.isolation import fresh, timed
+from stickbreak.experiments.benchmarks.isolation import Row, fresh, peak_gigabytes, timed
 from stickbreak.inference.diagnostics import effective_size
 from stickbreak.inference.posterior import scalars
 from stickbreak.models import DPMixture
 from stickbreak.models.base import NDArray
 
-Row = dict[str, Any]
 SMALL = ("galaxies", "acidity", "enzyme", "faithful", "penguins")
 
 
@@ -145,13 +143,12 @@ def _million() -> Row:
     values, fit_model = datasets.clustered(1_000_000, 10, 10), sb.fit
     fit, fitting = timed(lambda: fit_model(DPMixture(), values, progress=False))
     labels, labelling = timed(lambda: fit.labels)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     return {
         "data": "1000000 x 10",
         "clusters": labels.max() + 1,
         "fit_seconds": fitting,
         "label_seconds": labelling,
-        "peak_gb": peak,
+        "peak_gb": peak_gigabytes(),
     }
 
 

@@ -1,6 +1,7 @@
 """Collapsed Gibbs for LDA, and the direct-assignment Chinese restaurant franchise for the HDP."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,8 @@ from scipy.special import gammaln
 
 from stickbreak.inference.gibbs.franchise import redraw_concentrations, redraw_top_concentration
 from stickbreak.inference.gibbs.ordering import reorder
-from stickbreak.inference.gibbs.tokens import WordTopics, sweep, tally
+from stickbreak.inference.gibbs.tokens import UNASSIGNED, WordTopics, sweep, tally
+from stickbreak.inference.workers import Progress, in_parallel
 from stickbreak.models import concentration
 from stickbreak.models.base import NDArray
 from stickbreak.models.corpus import Corpus
@@ -18,7 +20,7 @@ from stickbreak.models.random import as_key, new_seed
 from stickbreak.models.sticks import StickBreaking
 from stickbreak.models.topics import TopicProgram
 
-_FIRST_SMOOTHING = 0.01
+_SETTLING_SWEEPS = 10
 _FIRST_DOC_CONCENTRATION = 20.0
 
 
@@ -46,13 +48,13 @@ class Seating(NamedTuple):
     rates: Float[Any, "2"]
 
 
-def first_shared(program: TopicProgram, topics: int) -> Shared:
+def first_shared(program: TopicProgram, topics: int, num_words: int) -> Shared:
     """Equal weights on the first `topics` sticks."""
     size = program.truncation
     return Shared(
         np.float64(concentration.start(program.concentration, topics / 5) if program.has_sticks else 0),
         np.float64(concentration.start(program.doc_concentration, min(_FIRST_DOC_CONCENTRATION, topics / 2))),
-        np.float64(concentration.start(program.smoothing, _FIRST_SMOOTHING)),
+        np.float64(concentration.start(program.smoothing, float(np.clip(10 / num_words, 0.01, 0.5)))),
         np.where(np.arange(size) < topics, -np.log(topics), -100.0),
         np.arange(size),
     )
@@ -79,6 +81,17 @@ def _redraw_shared(program: TopicProgram, shared: Shared, seating: Seating, seed
     sticks = StickBreaking(top, program.truncation, validate_args=False)
     log_weights = shared.log_weights.at[order].set(sticks.sample_posterior(sticks_key, seating.by_topic[order]))
     return shared._replace(concentration=top, log_weights=log_weights, order=order)
+
+
+def compile_ahead(program: TopicProgram) -> None:
+    """JAX and Numba each take a second or two, and can do so side by side."""
+    shared, rng = first_shared(program, 1, 1), np.random.default_rng(0)
+    seating, tiny = Seating(np.zeros(program.truncation), np.ones(2), np.ones(2)), Corpus(np.ones((1, 1)))
+    jobs = (
+        partial(redraw_shared, program, shared, seating, rng),
+        Chain(program, tiny, np.zeros(1, np.int16), shared, rng).sweep_tokens,
+    )
+    in_parallel(lambda job: job(), jobs, Progress())
 
 
 def log_gammas(shapes: Float[NDArray, "*b"], rng: np.random.Generator) -> Float[NDArray, "*b"]:
@@ -109,6 +122,20 @@ class Chain:
         assigned = labels >= 0
         counts = tally(corpus.tokens.words[assigned], labels[assigned], (len(corpus.words), program.truncation))
         self.words = WordTopics.of(counts, corpus.frequencies - np.diff(counts.indptr))
+
+    @classmethod
+    def start(cls, program: TopicProgram, corpus: Corpus, rng: np.random.Generator) -> Self:
+        """Tokens enter one by one, with many topics on offer since topics die more easily than they are born.
+
+        Topics take shape before the rest is learned, which would otherwise blur them.
+        """
+        topics = program.truncation
+        if program.has_sticks:
+            topics = int(np.clip(2 * np.sqrt(corpus.num_tokens), 1, max(1, topics // 3)))
+        labels = np.full(corpus.num_tokens, UNASSIGNED, np.int16)
+        chain = cls(program, corpus, labels, first_shared(program, topics, len(corpus.words)), rng)
+        chain.step(_SETTLING_SWEEPS)
+        return chain
 
     def sweep_tokens(self, seat: bool = False) -> Float[NDArray, "T"]:
         """Redraw every label, and with `seat` return the number of tables that then serve each topic."""

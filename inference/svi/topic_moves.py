@@ -1,4 +1,4 @@
-"""Births and merges of topics between the steps of SVI."""
+"""Deaths and merges of topics between the steps of SVI. Births need no move: a local step opens empty sticks."""
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -6,24 +6,21 @@ from scipy import sparse
 
 from stickbreak.inference.gibbs.tokens import tally
 from stickbreak.inference.gibbs.topics import Shared, word_log_evidence
-from stickbreak.inference.topics.alignment import profiles
+from stickbreak.inference.topics.alignment import similarity
 from stickbreak.models.base import NDArray
 from stickbreak.models.corpus import Tokens
 
-_BIRTHS = 2
+_FEWEST_TOKENS = 4
 _SIMILAR = 0.3
-_MOST_MERGES = 50
+_MOST_PAIRS = 40
 
 
-def with_births(shapes: Float[NDArray, "T"], totals: Float[NDArray, "T"], rng: np.random.Generator) -> NDArray:
-    """Shapes under which a few empty topics are on offer as if they were typical ones.
-
-    A batch's last sweep is under the true shapes, so such a topic lives only if its tokens stay in it.
-    """
-    empty, offered = np.flatnonzero(totals < 0.5), shapes.copy()
-    born = empty[np.argsort(-shapes[empty])[:_BIRTHS]]
-    offered[born] = np.maximum(shapes[born], rng.choice(shapes[totals >= 0.5], len(born)))
-    return offered
+def without_dust(counts: sparse.csr_array, scale: float) -> sparse.csr_array:
+    """Topics of a few tokens are dropped. Those of many batches would pile up, and pass for a large concentration."""
+    totals = counts.sum(0)
+    kept = sparse.csr_array(counts * (totals >= min(_FEWEST_TOKENS * max(scale, 1), totals.max())))
+    kept.eliminate_zeros()
+    return kept
 
 
 def merges(
@@ -35,9 +32,8 @@ def merges(
     """
     by_topic, totals, shapes = counts.T.tocsr(), counts.sum(0), shared.shapes
     (num_words, size), smoothing, documents = counts.shape, shared.smoothing, tokens.documents
-    unit = profiles(counts, counts.sum(1))
-    similar = sparse.triu(unit @ unit.T, 1)
-    by_document = tally(documents, labels, (len(tokens.starts) - 1, size)).T.tocsr()
+    in_documents = tally(documents, labels, (len(tokens.starts) - 1, size))
+    by_document = in_documents.T.tocsr()
 
     def divergence(row: Float[NDArray, "V"]) -> float:
         held = row[row > 0]
@@ -55,12 +51,21 @@ def merges(
         return float(saved + scale * np.log(together / apart).sum()) if len(members) else -np.inf
 
     targets, taken = np.arange(size), set[int]()
-    for at in np.argsort(-similar.data)[: min(_MOST_MERGES, np.count_nonzero(similar.data > _SIMILAR))]:
-        pair = np.array([similar.row[at], similar.col[at]])
+    # Copies of a topic share their words, and pieces of one share their documents.
+    for pair in (*_closest_pairs(counts), *_closest_pairs(in_documents)):
         if not taken & set(pair) and gain(pair) > 0:
             targets[pair] = pair[totals[pair].argmax()]
             taken |= set(pair)
     return targets
+
+
+def _closest_pairs(counts: sparse.csr_array) -> Int[NDArray, "P 2"]:
+    similar = sparse.triu(similarity(counts, counts, counts.sum(1), by_size=False), 1)
+    # A topic that is in a single document is like any other there.
+    spread = np.bincount(counts.indices, minlength=counts.shape[1])
+    scores = similar.data * (np.minimum(spread[similar.row], spread[similar.col]) > 2)
+    best = np.argsort(-scores)[: min(_MOST_PAIRS, np.count_nonzero(scores > _SIMILAR))]
+    return np.stack([similar.row[best], similar.col[best]], 1)
 
 
 def merged(counts: sparse.csr_array, targets: Int[NDArray, "T"]) -> sparse.csr_array:

@@ -6,8 +6,7 @@ Nothing is kept of a document, so memory does not grow with the corpus.
 """
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -15,8 +14,8 @@ from jaxtyping import Float, Int
 from scipy import sparse
 from scipy.special import digamma
 
-from stickbreak.inference.gibbs.tokens import UNASSIGNED, WordTopics, fold_in, sweep, tally
-from stickbreak.inference.gibbs.topics import Seating, Shared, first_shared, redraw_shared
+from stickbreak.inference.gibbs.tokens import UNASSIGNED, Swept, WordTopics, fold_in, sweep, tally
+from stickbreak.inference.gibbs.topics import Chain, Seating, Shared, redraw_shared
 from stickbreak.inference.methods import SVI
 from stickbreak.inference.posterior import Draw, stack
 from stickbreak.inference.svi import topic_moves
@@ -29,8 +28,9 @@ from stickbreak.models.topics import TopicProgram
 
 _BATCH_TOKENS = 50_000
 _FEWEST_BATCHES = 4
-_LOCAL_SWEEPS = 4
-_FIRST_SWEEPS = 10
+_LOCAL_SWEEPS = 16
+_STARTING_TOKENS = 2e6
+_MERGE_EVERY = 6
 _LEAST_RATE = 0.02
 _SPARSE_BELOW = 0.2
 _WINDOW_STEPS = 24, 200
@@ -64,42 +64,53 @@ class _Optimiser:
     shared: Shared
     seating: Seating
     rng: np.random.Generator
-    seen: float = 0.0
+    seen: float
     steps: int = 0
+
+    @classmethod
+    def start(
+        cls, program: TopicProgram, corpus: Corpus, documents: Int[NDArray, "n"], budget: int, rng: np.random.Generator
+    ) -> Self:
+        """From collapsed Gibbs on a sample, since a random start leaves the steps in a poor optimum."""
+        sample = corpus[documents]
+        chain, size = Chain.start(program, sample, rng), sample.num_tokens
+        for _ in range(min(budget, int(np.clip(_STARTING_TOKENS / size, 10, 150)))):
+            chain.step(2)
+        counts = tally(sample.tokens.words, chain.labels, (len(corpus.words), program.truncation))
+        seating = Seating(
+            chain.sweep_tokens(seat=True),
+            np.zeros(2),
+            np.array([_expected_rate(chain.shared.doc_concentration, sample.lengths), 0]),
+        )
+        return cls(program, corpus, counts, chain.shared, seating, rng, size)
 
     def step(self, documents: Int[NDArray, "B"], passes: float, merge: bool) -> tuple[float, int]:
         """Returns the log probability of the batch's tokens before the step, and their number."""
-        tokens, total = Tokens.of(self.corpus.counts[documents]), self.corpus.num_tokens
-        size, shared, first = len(tokens.words), self.shared, self.steps == 0
+        tokens, total = Tokens.of(self.corpus.counts[documents]).interleaved(), self.corpus.num_tokens
+        size, shared = len(tokens.words), self.shared
         # Until the first pass ends, the counts stand for the tokens seen so far.
         seen = min(self.seen + size, total)
         rate = max(size / seen, _LEAST_RATE) if self.seen < total else _rate(size / total, passes)
-        keep, scale = (1 - rate) * seen / max(self.seen, 1), rate * seen / size
-        self.counts.data *= keep
-        words = WordTopics.of(self.counts, np.bincount(tokens.words, minlength=self.counts.shape[0]))
-        labels = np.full((1, size), UNASSIGNED, np.int16)
-        run = partial(sweep, tokens, labels, words, smoothing=shared.smoothing)
-        shapes, log_evidence = shared.shapes, run(shapes=shared.shapes, seeds=self._seeds(documents)).log_evidence
-        if self.program.has_sticks and not first:
-            shapes = topic_moves.with_births(shapes, words.totals, self.rng)
-        for later in reversed(range(_FIRST_SWEEPS if first else _LOCAL_SWEEPS)):
-            swept = run(shapes=shapes if later else shared.shapes, seeds=self._seeds(documents), seat=not later)
-        self.counts = _thinned(self.counts, _SPARSE_BELOW * scale, self.rng)
-        self.counts += scale * tally(tokens.words, labels, self.counts.shape)
+        keep, scale = (1 - rate) * seen / self.seen, rate * seen / size
+        counts = keep * self.counts
+        labels, swept = self._local_step(tokens, counts)
+        counts = _thinned(counts, _SPARSE_BELOW * scale, self.rng) + scale * tally(tokens.words, labels, counts.shape)
         by_topic = keep * self.seating.by_topic + scale * swept.tables
-        if merge and self.program.has_sticks:
-            targets = topic_moves.merges(self.counts, tokens, labels[0], shared, seen / size)
-            self.counts, by_topic = (
-                topic_moves.merged(self.counts, targets),
-                np.bincount(targets, by_topic, len(targets)),
-            )
+        if self.program.has_sticks:
+            if merge:
+                targets = topic_moves.merges(counts, tokens, labels, shared, seen / size)
+                counts, by_topic = topic_moves.merged(counts, targets), np.bincount(targets, by_topic, len(targets))
+            counts = topic_moves.without_dust(counts, scale)
+        self.counts, self.seen, self.steps = counts, seen, self.steps + 1
         doc_rate = _expected_rate(shared.doc_concentration, np.diff(tokens.starts))
         self._update_shared(by_topic, keep * self.seating.rates[0] + scale * doc_rate)
-        self.seen, self.steps = seen, self.steps + 1
-        return float(log_evidence.sum()), size
+        return float(swept.log_evidence.sum()), size
 
-    def _seeds(self, documents: Int[NDArray, "B"]) -> Int[NDArray, "B"]:
-        return self.rng.integers(2**63, size=len(documents))
+    def _local_step(self, tokens: Tokens, counts: sparse.csr_array) -> tuple[Int[NDArray, "n"], Swept]:
+        words = WordTopics.of(counts, np.bincount(tokens.words, minlength=counts.shape[0]))
+        labels, shared = np.full((1, len(tokens.words)), UNASSIGNED, np.int16), self.shared
+        seeds = self.rng.integers(2**63, size=len(tokens.starts) - 1)
+        return labels[0], sweep(tokens, labels, words, shared.shapes, shared.smoothing, seeds, _LOCAL_SWEEPS, seat=True)
 
     def _update_shared(self, by_topic: Float[NDArray, "T"], doc_rate: float) -> None:
         """The log joint is linear in the tables and rates, so their means give the optimal factor to draw from."""
@@ -131,22 +142,22 @@ def _thinned(counts: sparse.csr_array, least: float, rng: np.random.Generator) -
 
 
 def restarts(
-    program: TopicProgram, corpus: Corpus, topics: int, method: SVI, rng: np.random.Generator, progress: Progress
+    program: TopicProgram, corpus: Corpus, method: SVI, rng: np.random.Generator, progress: Progress
 ) -> list[Restart]:
-    """Each starts with `topics` topics."""
     filled = np.flatnonzero(corpus.lengths)
-    count = max(_FEWEST_BATCHES, -(-corpus.num_tokens // _BATCH_TOKENS))
-    count = min(len(filled), -(-len(filled) // method.batch_size) if method.batch_size else count)
+    parts = max(_FEWEST_BATCHES, -(-corpus.num_tokens // _BATCH_TOKENS))
+    count = min(len(filled), -(-len(filled) // method.batch_size) if method.batch_size else parts)
     window = int(np.clip(count, *_WINDOW_STEPS))
     budget = min(_MOST_WINDOWS * window, count * max(1, int(_MOST_TOKENS / corpus.num_tokens)))
 
     def run(stream: np.random.Generator) -> Restart:
-        batches, size = np.array_split(stream.permutation(filled), count), program.truncation
-        counts, seating = sparse.csr_array((len(corpus.words), size)), Seating(np.zeros(size), np.zeros(2), np.zeros(2))
-        now = _Optimiser(program, corpus, counts, first_shared(program, topics), seating, stream)
+        order = stream.permutation(filled)
+        batches = np.array_split(order, count)
+        sample = order[::-1][: 1 + np.searchsorted(np.cumsum(corpus.lengths[order[::-1]]), corpus.num_tokens / parts)]
+        now = _Optimiser.start(program, corpus, sample, 3 * (method.steps or _MOST_WINDOWS), stream)
         scores, earlier, converged = list[tuple[float, int]](), -np.inf, False
         while now.steps < (method.steps or budget) and (method.steps or not converged or now.steps < count):
-            scores.append(now.step(batches[now.steps % count], now.steps / count, len(scores) == window // 2))
+            scores.append(now.step(batches[now.steps % count], now.steps / count, len(scores) % _MERGE_EVERY == 1))
             if len(scores) == window:
                 latest = np.divide(*np.sum(scores, 0))
                 scores, earlier, converged = [], latest, converged or bool(latest - earlier < _LEVEL)
@@ -154,7 +165,7 @@ def restarts(
         bound = corpus.num_tokens * float(earlier if np.isfinite(earlier) else np.divide(*np.sum(scores, 0)))
         now.counts.data *= corpus.num_tokens / now.seen
         leaves = jax.tree.leaves((now.counts.data, now.counts.indices, now.counts.indptr, now.shared, now.seating))
-        info = {"guide": "conjugate", "truncation": size, "batches": count}
+        info = {"guide": "conjugate", "truncation": program.truncation, "batches": count}
         return Restart(sampler(program, probes, leaves), bound, now.steps, converged, info, leaves)
 
     probes, streams = invariants.Probes.of(corpus), rng.spawn(method.restarts or 2)

@@ -22,14 +22,21 @@ class Alignment(NamedTuple):
     stability: Float[NDArray, "K"]
 
 
-def profiles(counts: sparse.csr_array, frequencies: NDArray) -> sparse.csr_array:
-    """Unit vectors from words-by-topics counts, whose products say how far two topics claim the same tokens.
+def similarity(
+    first: sparse.csr_array, second: sparse.csr_array, frequencies: NDArray, by_size: bool
+) -> sparse.coo_array:
+    """From 0 to 1, how far the topics of two words-by-topics tables claim the same tokens.
 
-    Dividing by the root of a word's frequency keeps words that are common in all topics from making them alike.
+    With x = counts / sqrt(frequency), it is 2 x.y / (x.x + y.y), or without regard to size, the cosine. The scaling
+    keeps words that are common in all topics from making them alike.
     """
-    scaled = sparse.csr_array(counts.T / np.sqrt(np.maximum(frequencies, 1)))
-    lengths = np.sqrt(scaled.power(2).sum(1))
-    return sparse.csr_array(scaled / np.maximum(lengths, 1e-300)[:, None])
+    ours, theirs = (
+        sparse.csr_array(counts / np.sqrt(np.maximum(frequencies, 1))[:, None]) for counts in (first, second)
+    )
+    products = (ours.T @ theirs).tocoo()
+    left, right = ours.power(2).sum(0)[products.row], theirs.power(2).sum(0)[products.col]
+    products.data /= (left + right) / 2 if by_size else np.sqrt(left * right)
+    return products
 
 
 def align(draws: Sequence[sparse.csr_array], chains: Int[NDArray, "S"], frequencies: Int[NDArray, "V"]) -> Alignment:
@@ -38,10 +45,10 @@ def align(draws: Sequence[sparse.csr_array], chains: Int[NDArray, "S"], frequenc
     totals = np.array([counts.sum(0) for counts in draws])
     typical = int(np.argsort((totals >= 0.5).sum(1), kind="stable")[len(draws) // 2])
     used = np.flatnonzero(totals[typical] >= 0.5)
-    reference = profiles(draws[typical], frequencies)[used]
+    reference = draws[typical][:, used]
 
     def match(counts: sparse.csr_array) -> tuple[NDArray, NDArray]:
-        similar = (reference @ profiles(counts, frequencies).T).tocoo()
+        similar = similarity(reference, counts, frequencies, by_size=True)
         close = np.flatnonzero(similar.data > 0.05)
         close = close[np.argsort(similar.data[close], kind="stable")]
         ours, theirs, best = np.full(counts.shape[1], -1), np.full(len(used), -1), np.zeros(len(used))
@@ -52,10 +59,10 @@ def align(draws: Sequence[sparse.csr_array], chains: Int[NDArray, "S"], frequenc
         np.maximum.at(best, similar.row[close], similar.data[close])
         return np.where((best >= SAME_TOPIC) & (ours[theirs] == np.arange(len(used))), theirs, -1), best
 
-    matches, similarity = map(np.array, zip(*in_parallel(match, draws, Progress()), strict=True))
+    matches, closest = map(np.array, zip(*in_parallel(match, draws, Progress()), strict=True))
     matches[typical] = used
     others = chains != chains[typical] if np.ptp(chains) else np.arange(len(draws)) != typical
-    stability = np.minimum(similarity[others].mean(0), 1) if others.any() else np.full(len(used), np.nan)
+    stability = np.minimum(closest[others].mean(0), 1) if others.any() else np.full(len(used), np.nan)
     sizes = np.average(np.take_along_axis(totals, matches, 1), 0, matches >= 0)
     order = np.argsort(-sizes, kind="stable")
     return Alignment(matches[:, order], stability[order])

@@ -9,14 +9,14 @@ import numpy as np
 from jaxtyping import Array
 
 from stickbreak.inference import chains, truncation
-from stickbreak.inference.gibbs.topics import Chain, Shared, first_shared
+from stickbreak.inference.gibbs.topics import Chain, Shared, compile_ahead, first_shared
 from stickbreak.inference.methods import NUTS, SVI, Gibbs, Method
 from stickbreak.inference.nuts import topics as nuts
 from stickbreak.inference.posterior import Draw, Posterior, stack
 from stickbreak.inference.svi import autoguide, restarts
 from stickbreak.inference.svi import topics as variational
 from stickbreak.inference.topics.invariants import Probes
-from stickbreak.inference.topics.sampler import SMALL_TOKENS, State, TopicSampler, first_state, require_dense_size
+from stickbreak.inference.topics.sampler import SMALL_TOKENS, State, TopicSampler, require_dense_size, state_of
 from stickbreak.inference.workers import Progress, in_parallel
 from stickbreak.models.base import InputError, NDArray, Sites, float64
 from stickbreak.models.corpus import Corpus
@@ -52,21 +52,15 @@ def check_method(model: TopicModel, corpus: Corpus, method: Method) -> None:
 
 def _first_size(model: TopicModel, corpus: Corpus, method: Method) -> int:
     """Spare sticks cost a sweep nothing, so there are many."""
-    generous = min(corpus.num_tokens / 64, (3 if isinstance(method, SVI) else 9) * np.sqrt(corpus.num_tokens))
+    generous = min(corpus.num_tokens / 64, (3 if isinstance(method, SVI) else 12) * np.sqrt(corpus.num_tokens))
     return model.size or (DEFAULT_TRUNCATION if _is_dense(method) else truncation.at_least(generous, MAX_TOPICS))
-
-
-def _first_topics(model: TopicModel, corpus: Corpus, sticks: int) -> int:
-    """More than the posterior is likely to hold, since topics die far more easily than they are born."""
-    return (
-        int(np.clip(2 * np.sqrt(corpus.num_tokens), 1, max(1, sticks // 3))) if model.program().has_sticks else sticks
-    )
 
 
 def fit(model: TopicModel, corpus: Corpus, method: Method, seed: int, progress: Progress) -> Posterior:
     check_method(model, corpus, method)
     rng, sticks = np.random.default_rng(seed), _first_size(model, corpus, method)
     with float64():
+        compile_ahead(model.program(sticks))
         if not isinstance(method, SVI):
             posterior = chains.sample(*_start_chains(model, corpus, sticks, method, rng, progress), progress)
         elif _is_dense(method):
@@ -82,8 +76,9 @@ def _start_chains(
     progress.begin("finding starts")
     count = method.chains or (chains.DEFAULT_CHAINS if corpus.num_tokens <= SMALL_TOKENS else 2)
     sampler = TopicSampler(method, model.program(sticks), corpus, may_grow=model.size is None)
-    start = partial(first_state, sampler.program, corpus, _first_topics(model, corpus, sticks))
-    states = in_parallel(start, rng.spawn(count), progress)
+    states = in_parallel(
+        lambda stream: state_of(Chain.start(sampler.program, corpus, stream)), rng.spawn(count), progress
+    )
     if isinstance(method, Gibbs):
         return sampler, states
     # Gibbs finds the truncation and the starts, in far less time than a trajectory takes to compile.
@@ -97,14 +92,7 @@ def _start_chains(
 def _fit_guide(
     model: TopicModel, corpus: Corpus, sticks: int, method: SVI, rng: np.random.Generator, progress: Progress
 ) -> Posterior:
-    runs = variational.restarts(
-        model.program(sticks),
-        corpus,
-        _first_topics(model, corpus, sticks // 2) if model.program().has_sticks else sticks,
-        method,
-        rng,
-        progress,
-    )
+    runs = variational.restarts(model.program(sticks), corpus, method, rng, progress)
     posterior = restarts.best_of(runs, method.draws or _GUIDE_DRAWS, np.inf, rng, progress)
     if model.size is None and sticks < MAX_TOPICS and truncation.binds(posterior):
         return _fit_guide(model, corpus, truncation.at_least(2 * sticks, MAX_TOPICS), method, rng, progress)
@@ -154,7 +142,7 @@ def extend(
     with float64():
         if not isinstance(method, SVI):
             sampler = TopicSampler(method, program, corpus, may_grow=False)
-            blank = State(np.zeros(2, np.uint32), np.zeros(corpus.num_tokens, np.int16), first_shared(program, 1))
+            blank = State(np.zeros(2, np.uint32), np.zeros(corpus.num_tokens, np.int16), first_shared(program, 1, 1))
             states = chains.resumed_states(earlier, sampler.lifted(blank))
             return chains.extend(sampler, earlier, states, draws, progress)[0]
         if not _is_dense(method):

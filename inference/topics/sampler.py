@@ -10,8 +10,7 @@ from jaxtyping import Int, UInt32
 
 from stickbreak.inference import truncation
 from stickbreak.inference.chains import Plan, Sampler
-from stickbreak.inference.gibbs.tokens import UNASSIGNED
-from stickbreak.inference.gibbs.topics import Chain, Shared, first_shared
+from stickbreak.inference.gibbs.topics import Chain, Shared
 from stickbreak.inference.methods import NUTS, SVI, Gibbs, Method
 from stickbreak.inference.nuts import topics as nuts
 from stickbreak.inference.nuts.trajectory import DEPTH_WITH_JUMPS, MAX_DEPTH, Options, Tuning, first_tuning
@@ -24,7 +23,6 @@ from stickbreak.models.topics import MAX_TOPICS, Cells, TopicProgram
 
 SMALL_TOKENS = 50_000
 PRACTICAL_DENSE_SIZE, MOST_DENSE_SIZE = 50_000, 5_000_000
-_SETTLING_SWEEPS = 10
 _KEPT_STATES = 40
 
 
@@ -42,15 +40,6 @@ def state_of(chain: Chain) -> State:
     order = chain.shared.order
     shared = chain.shared._replace(log_weights=chain.shared.log_weights[order], order=np.arange(len(order)))
     return State(new_seed(chain.rng), np.argsort(order).astype(np.int16)[chain.labels], shared)
-
-
-def first_state(program: TopicProgram, corpus: Corpus, topics: int, rng: np.random.Generator) -> State:
-    """Tokens enter one by one. Topics take shape before the rest is learned, which would otherwise blur them."""
-    chain = Chain(program, corpus, np.full(corpus.num_tokens, UNASSIGNED, np.int16), first_shared(program, topics), rng)
-    for _ in range(_SETTLING_SWEEPS):
-        chain.sweep_tokens()
-    chain.step()
-    return state_of(chain)
 
 
 def require_dense_size(corpus: Corpus, sticks: int, method: Method) -> None:

@@ -160,7 +160,7 @@ def test_a_merge_joins_copies_of_a_topic_and_not_topics_that_overlap():
     rng = np.random.default_rng(0)
     topics = np.array([[1, 1, 1, 1, 0, 0, 0, 0], [1, 1, 1, 1, 0, 0, 0, 0], [0, 0, 1, 1, 1, 1, 0, 0]]) / 4
     tokens = Corpus(np.array([rng.multinomial(40, topics[document % 3]) for document in range(90)])).tokens
-    shared = first_shared(HDP().program(4), 3)._replace(doc_concentration=2.0, smoothing=0.05)
+    shared = first_shared(HDP().program(4), 3, 8)._replace(doc_concentration=2.0, smoothing=0.05)
     counts = sparse.csr_array(np.pad(1200 * topics.T, ((0, 0), (0, 1))))
     labels = fold_in(tokens, WordTopics.of(counts, np.full(8, 4)), shared.shapes, shared.smoothing, 0, 1)[0]
     labels[labels < 2] = rng.integers(2, size=np.count_nonzero(labels < 2))

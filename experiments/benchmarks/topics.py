@@ -1,0 +1,105 @@
+"""The topic models' benchmarks. Each yields the rows of one table."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import stickbreak as sb
+from stickbreak.experiments import completion, datasets
+from stickbreak.experiments.benchmarks import topic_peers as peers
+from stickbreak.experiments.benchmarks.isolation import Row, fresh, peak_gigabytes, timed
+from stickbreak.inference.methods import Method
+from stickbreak.models import HDP, LDA, Stream
+
+_TOMOTOPY: dict[str, tuple[str, dict[str, Any]]] = {
+    "HDP, defaults": ("HDPModel", {}),
+    "HDP, 50 first topics": ("HDPModel", {"initial_k": 50, "alpha": 10, "gamma": 10}),
+    **{f"LDA, {topics} topics": ("LDAModel", {"k": topics}) for topics in (50, 200, 500, 1000)},
+}
+
+
+def _ours(method: Method | None, twice: bool = False) -> Row:
+    """`twice` also times a second fit, which has nothing to compile."""
+    (train, held), fit_model = completion.split("ap"), sb.fit
+    (fit, seconds), *again = (timed(lambda: fit_model(HDP(), train, method, progress=False)) for _ in range(1 + twice))
+    return completion.perplexities(fit, held) | {"seconds": seconds, "compiled_seconds": again[0][1] if twice else None}
+
+
+def _race(goal: Row, methods: Iterable[Method]) -> Iterator[Row]:
+    """Ever longer runs, each in a new process, until one reaches the goal's perplexity."""
+    for method in methods:
+        if (ours := fresh(_ours, method, True))["averaged"] <= goal["averaged"]:
+            ratios = {
+                "ratio": goal["seconds"] / ours["seconds"],
+                "compiled_ratio": goal["seconds"] / ours["compiled_seconds"],
+            }
+            options = ", ".join(f"{name}={value}" for name, value in vars(method).items() if value)
+            yield {"side": f"HDP, {type(method).__name__}({options})", **ours, **ratios}
+            return
+
+
+def perplexity() -> Iterator[Row]:
+    """On AP, how soon Gibbs reaches the best perplexity that tomotopy attains in 30 seconds."""
+    theirs = [
+        {"side": f"tomotopy {name}"} | fresh(peers.run_tomotopy, *completion.split("ap"), *model, 30.0)
+        for name, model in _TOMOTOPY.items()
+    ]
+    yield from theirs
+    yield {"side": "HDP, defaults", **fresh(_ours, None)}
+    lengths = (sb.Gibbs(draws=draws, warmup=draws) for draws in (5, 10, 15, 20, 30, 45, 70, 100))
+    yield from _race(min(theirs, key=lambda row: row["averaged"]), lengths)
+
+
+def topic_svi() -> Iterator[Row]:
+    """On AP, default SVI, and how soon SVI reaches the perplexity of gensim's HdpModel."""
+    yield {"side": "HDP, SVI defaults", **fresh(_ours, sb.SVI())}
+    for name, max_time in (("30 seconds", 30), ("one pass", None)):
+        yield (theirs := {"side": f"gensim, {name}"} | fresh(peers.run_gensim, *completion.split("ap"), max_time))
+        yield from _race(theirs, (sb.SVI(steps=steps, draws=10) for steps in (1, 2, 4, 8, 16, 32, 64)))
+
+
+def _our_sweeps(topics: int, sweeps: int) -> tuple[float, float]:
+    """The seconds of a first fit, which compiles, and of a second."""
+    corpus, fit_model = completion.split("ap")[0], sb.fit
+    model, method = LDA(topics, doc_concentration=0.1 * topics, smoothing=0.01), sb.Gibbs(2, sweeps // 8, sweeps // 8)
+    (fit, first), (_, second) = (timed(lambda: fit_model(model, corpus, method, progress=False)) for _ in range(2))
+    assert fit.info["sweeps_per_draw"] * (fit.info["warmup"] + fit.run.posterior.shape[1]) == sweeps
+    return first, second
+
+
+def _their_sweeps(topics: int, sweeps: int) -> float:
+    model = peers.tomotopy_model(completion.split("ap")[0], "LDAModel", k=topics, alpha=0.1, eta=0.01)
+    model.optim_interval = 0
+    return timed(lambda: model.train(sweeps, workers=peers.THREADS))[1]
+
+
+def sweeps() -> Iterator[Row]:
+    """Millions of tokens a second in LDA on AP, on two cores: our two chains against tomotopy's one."""
+    for topics, count in ((50, 1000), (200, 1000), (1000, 400)):
+        work = count * completion.split("ap")[0].num_tokens / 1e6
+        (first, second), theirs = (fresh(side, topics, count) for side in (_our_sweeps, _their_sweeps))
+        rates = {"per_chain": work / second, "total": 2 * work / second, "tomotopy": work / theirs}
+        yield {
+            "topics": topics,
+            "sweeps": count,
+            **rates,
+            "ratio": 2 * theirs / second,
+            "first_use": 2 * theirs / first,
+        }
+
+
+def _newsgroups(copies: int | None) -> Row:
+    parts = [sb.read_corpus(datasets.locate(name), stream=True).documents for name in datasets.NEWSGROUPS]
+    data = Stream(chain.from_iterable(part() for part in parts * copies)) if copies else datasets.corpus("newsgroups")
+    fit, seconds = timed(lambda: sb.fit(HDP(), data, progress=False))
+    topics, aligning = timed(lambda: fit.num_topics)
+    sizes = {"method": fit.method, "streamed": bool(copies), "tokens": fit.corpus.num_tokens, "topics": topics}
+    return sizes | {"fit_seconds": seconds, "align_seconds": aligning, "peak_gb": peak_gigabytes()}
+
+
+def newsgroups() -> Iterator[Row]:
+    """The default HDP on all of 20 Newsgroups: in memory, streamed, and streamed ten times over."""
+    return (fresh(_newsgroups, copies) for copies in (None, 1, 10))
+
+
+BENCHMARKS = (perplexity, sweeps, topic_svi, newsgroups)
