@@ -48,7 +48,7 @@ def run_tomotopy(train: Corpus, held: Corpus, kind: str, options: dict[str, Any]
 
 
 def run_gensim(train: Corpus, held: Corpus, max_time: float | None) -> dict[str, float]:
-    """`HdpModel` with its defaults, which make one pass unless given a time. Inferring the documents' shares afterwards is not timed."""
+    """`HdpModel` with its defaults, which make one pass unless given a time. Only training is timed."""
     from gensim.models import HdpModel
 
     bags = [list(zip(row.indices.tolist(), row.data.tolist(), strict=True)) for row in train.counts]
