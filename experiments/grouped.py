@@ -21,7 +21,7 @@ def experiment(folder: Path) -> None:
     scores = []
     for name, table in tables.items():
         test = np.arange(len(table)) % 5 == 0
-        grouped, pooled = (sb.fit(model, table[~test]) for model in (HDPMixture(), DPMixture()))
+        grouped, pooled = sb.fit(HDPMixture(), table[~test]), sb.fit(DPMixture(), table[~test])
         grouped.report(folder / f"{name}.html")
         print(grouped)
         means = grouped.clusters().query("parameter == 'mean'").pivot(index="cluster", columns="column", values="mean")

@@ -9,6 +9,8 @@ import stickbreak as sb
 from stickbreak.models import DPMixture
 from support import two_blobs
 
+if jax.__version_info__ < (0, 11):  # XLA's plainer code generator compiles in half the time, and later XLA lacks it
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -77,7 +77,7 @@ def sweeps() -> Iterator[Row]:
     """Millions of tokens a second in LDA on AP, on two cores: our two chains against tomotopy's one."""
     for topics, count in ((50, 1000), (200, 1000), (1000, 400)):
         work = count * completion.split("ap")[0].num_tokens / 1e6
-        (first, second), theirs = (fresh(side, topics, count) for side in (_our_sweeps, _their_sweeps))
+        (first, second), theirs = fresh(_our_sweeps, topics, count), fresh(_their_sweeps, topics, count)
         rates = {"per_chain": work / second, "total": 2 * work / second, "tomotopy": work / theirs}
         yield {
             "topics": topics,

@@ -1,5 +1,6 @@
 """Collapsed Gibbs for LDA, and the direct-assignment Chinese restaurant franchise for the HDP."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -87,7 +88,7 @@ def compile_ahead(program: TopicProgram) -> None:
     """JAX and Numba each take a second or two, and can do so side by side."""
     shared, rng = first_shared(program, 1, 1), np.random.default_rng(0)
     seating, tiny = Seating(np.zeros(program.truncation), np.ones(2), np.ones(2)), Corpus(np.ones((1, 1)))
-    jobs = (
+    jobs: tuple[Callable[[], object], ...] = (
         partial(redraw_shared, program, shared, seating, rng),
         Chain(program, tiny, np.zeros(1, np.int16), shared, rng).sweep_tokens,
     )
@@ -137,18 +138,17 @@ class Chain:
         chain.step(_SETTLING_SWEEPS)
         return chain
 
-    def sweep_tokens(self, seat: bool = False) -> Float[NDArray, "T"]:
+    def sweep_tokens(self, seat: bool = False, jump: bool = False) -> Float[NDArray, "T"]:
         """Redraw every label, and with `seat` return the number of tables that then serve each topic."""
         seeds, shared = self.rng.integers(2**63, size=len(self.corpus)), self.shared
-        return sweep(
-            self.corpus.tokens, self.labels[None], self.words, shared.shapes, shared.smoothing, seeds, seat=seat
-        ).tables
+        tokens, labels = self.corpus.tokens, self.labels[None]
+        return sweep(tokens, labels, self.words, shared.shapes, shared.smoothing, seeds, seat=seat, jump=jump).tables
 
     def step(self, sweeps: int = 1) -> None:
-        """Some sweeps of the tokens, then one of everything else."""
+        """Some sweeps of the tokens, every other one with jumps, then one of everything else."""
         seat = self.program.has_sticks or bool(self.program.learned)
         for later in reversed(range(sweeps)):
-            tables = self.sweep_tokens(seat and not later)
+            tables = self.sweep_tokens(seat and not later, jump=later % 2 == 1)
         if not seat:
             return
         shared, size = self.shared, len(self.corpus.words)

@@ -101,6 +101,7 @@ class _Optimiser:
                 targets = topic_moves.merges(counts, tokens, labels, shared, seen / size)
                 counts, by_topic = topic_moves.merged(counts, targets), np.bincount(targets, by_topic, len(targets))
             counts = topic_moves.without_dust(counts, scale)
+        counts.data *= seen / counts.sum()
         self.counts, self.seen, self.steps = counts, seen, self.steps + 1
         doc_rate = _expected_rate(shared.doc_concentration, np.diff(tokens.starts))
         self._update_shared(by_topic, keep * self.seating.rates[0] + scale * doc_rate)
@@ -110,7 +111,9 @@ class _Optimiser:
         words = WordTopics.of(counts, np.bincount(tokens.words, minlength=counts.shape[0]))
         labels, shared = np.full((1, len(tokens.words)), UNASSIGNED, np.int16), self.shared
         seeds = self.rng.integers(2**63, size=len(tokens.starts) - 1)
-        return labels[0], sweep(tokens, labels, words, shared.shapes, shared.smoothing, seeds, _LOCAL_SWEEPS, seat=True)
+        return labels[0], sweep(
+            tokens, labels, words, shared.shapes, shared.smoothing, seeds, _LOCAL_SWEEPS, seat=True, jump=True
+        )
 
     def _update_shared(self, by_topic: Float[NDArray, "T"], doc_rate: float) -> None:
         """The log joint is linear in the tables and rates, so their means give the optimal factor to draw from."""
@@ -153,7 +156,7 @@ def restarts(
     def run(stream: np.random.Generator) -> Restart:
         order = stream.permutation(filled)
         batches = np.array_split(order, count)
-        sample = order[::-1][: 1 + np.searchsorted(np.cumsum(corpus.lengths[order[::-1]]), corpus.num_tokens / parts)]
+        sample = order[::-1][: 1 + np.searchsorted(np.cumsum(corpus.lengths[order[::-1]]), _BATCH_TOKENS)]
         now = _Optimiser.start(program, corpus, sample, 3 * (method.steps or _MOST_WINDOWS), stream)
         scores, earlier, converged = list[tuple[float, int]](), -np.inf, False
         while now.steps < (method.steps or budget) and (method.steps or not converged or now.steps < count):

@@ -71,7 +71,7 @@ def record(
     chances = draw_chances(doc_shapes, counts, totals, shared.smoothing, len(words.sizes), rng)
     quantities = {
         "num_topics": np.count_nonzero(totals >= 0.5),
-        "effective_topics": np.exp(entropy(totals)),
+        "effective_topics": round(np.exp(entropy(totals))),
         **{name: getattr(shared, name) for name in program.learned},
         "log_probability": np.log(chances[np.arange(len(column)), column]),
     }

@@ -52,8 +52,12 @@ def check_method(model: TopicModel, corpus: Corpus, method: Method) -> None:
 
 def _first_size(model: TopicModel, corpus: Corpus, method: Method) -> int:
     """Spare sticks cost a sweep nothing, so there are many."""
-    generous = min(corpus.num_tokens / 64, (3 if isinstance(method, SVI) else 12) * np.sqrt(corpus.num_tokens))
-    return model.size or (DEFAULT_TRUNCATION if _is_dense(method) else truncation.at_least(generous, MAX_TOPICS))
+    tokens = corpus.num_tokens
+    if isinstance(method, SVI):
+        generous = max(3 * np.sqrt(tokens), 6 * np.sqrt(min(tokens, SMALL_TOKENS)))
+    else:
+        generous = np.clip(tokens / 64, 6 * np.sqrt(tokens), 12 * np.sqrt(tokens))
+    return model.size or truncation.at_least(generous, MAX_TOPICS)
 
 
 def fit(model: TopicModel, corpus: Corpus, method: Method, seed: int, progress: Progress) -> Posterior:
@@ -83,10 +87,11 @@ def _start_chains(
         return sampler, states
     # Gibbs finds the truncation and the starts, in far less time than a trajectory takes to compile.
     pilot = chains.sample(replace(sampler, method=_PILOT), states, progress)
-    require_dense_size(corpus, pilot.info["truncation"], method)
-    sampler = replace(sampler, program=model.program(pilot.info["truncation"]))
+    states = chains.resumed_states(pilot, states[0])
+    sticks = model.size or sampler.sufficient(pilot, states)
+    require_dense_size(corpus, sticks, method)
     progress.begin("compiling")
-    return sampler, list(map(sampler.lifted, chains.resumed_states(pilot, states[0])))
+    return sampler.resized(sticks, states)
 
 
 def _fit_guide(
@@ -105,7 +110,7 @@ def _fit_autoguide(
     count, sticks, starts = method.restarts or 2, model.size or DEFAULT_TRUNCATION, []
     if autoguide.is_named(method.guide):
         pilot = NUTS(count, draws=method.steps)
-        sampler, states = _start_chains(model, corpus, sticks, pilot, rng, progress)
+        sampler, states = _start_chains(model, corpus, _first_size(model, corpus, pilot), pilot, rng, progress)
         sticks, starts = sampler.program.truncation, [state.free or {} for state in states]
     optimiser, recorded = _autoguide(model, corpus, sticks, method, starts)
     runs = optimiser.restarts(count, {"truncation": sticks}, rng, progress)

@@ -149,17 +149,23 @@ class TopicSampler(Sampler):
         sticks = self.program.truncation
         if not (self.may_grow and sticks < MAX_TOPICS and truncation.binds(posterior)):
             return None
-        concentrations = posterior.quantities.get("concentration", states[0].shared.concentration)
-        wanted = truncation.sufficient(concentrations, 0.0, self.corpus.num_tokens // 4, MAX_TOPICS)
-        size = truncation.at_least(max(sticks + 1, wanted), MAX_TOPICS)
+        size = truncation.at_least(max(sticks + 1, self.sufficient(posterior, states)), MAX_TOPICS)
         if isinstance(self.method, NUTS) and size * (len(self.corpus) + len(self.corpus.words)) > MOST_DENSE_SIZE:
             return None
-        larger = replace(self, program=replace(self.program, truncation=size))
+        return self.resized(size, states)
 
-        def padded(state: State) -> State:
-            log_weights = truncation.padded(state.shared.log_weights, size)
-            return larger.lifted(
-                state._replace(shared=state.shared._replace(log_weights=log_weights, order=np.arange(size)))
-            )
+    def sufficient(self, posterior: Posterior, states: list[State]) -> int:
+        """A truncation that holds these states and would rarely bind."""
+        concentrations = posterior.quantities.get("concentration", states[0].shared.concentration)
+        wanted = truncation.sufficient(concentrations, 0.0, self.corpus.num_tokens // 4, MAX_TOPICS)
+        return truncation.at_least(max(wanted, *(int(state.labels.max()) + 1 for state in states)), MAX_TOPICS)
 
-        return larger, list(map(padded, states))
+    def resized(self, sticks: int, states: list[State]) -> tuple["TopicSampler", list[State]]:
+        sampler = replace(self, program=replace(self.program, truncation=sticks))
+
+        def moved(state: State) -> State:
+            log_weights = truncation.padded(state.shared.log_weights[:sticks], sticks)
+            shared = state.shared._replace(log_weights=log_weights, order=np.arange(sticks))
+            return sampler.lifted(state._replace(shared=shared))
+
+        return sampler, list(map(moved, states))

@@ -94,15 +94,15 @@ def test_planted_bars_are_found_and_stable(method):
     assert fit.weights[distances.argmin(1)].sum() > 0.9
 
 
-def test_topics_forced_on_noise_are_unstable_and_the_diagnosis_says_so():
+def test_topics_found_in_noise_are_unstable_and_the_diagnosis_says_so():
     noise = np.random.default_rng(0).multinomial(30, np.full(400, 1 / 400), 150)
-    fit = sb.fit(LDA(12, doc_concentration=0.5, smoothing=0.01), noise, SHORT)
+    fit = sb.fit(HDP(), noise, SHORT)
     assert fit.stability.max() < 0.5
-    assert "0 of 12 topics" in fit.diagnose().problems[-1].message
+    assert f" 0 of {fit.num_topics} topics" in fit.diagnose().problems[-1].message
 
 
 def test_svi_finds_a_topic_that_its_start_did_not_see():
-    texts = [*themed_texts(90), "quagga okapi tapir " * 10]
+    texts = [*themed_texts(500) * 16, "quagga okapi tapir " * 10]
     for seed in range(3):  # the start sees a quarter of the documents
         fit = sb.fit(HDP(), texts, sb.SVI(draws=20, restarts=1), seed=seed)
         assert ["okapi", "quagga", "tapir"] in list(map(sorted, fit.top_words(3)))

@@ -1,4 +1,5 @@
 import hashlib
+import tarfile
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -35,6 +36,17 @@ def test_downloads_once(server):
     assert locate("toy/toy.csv").read_bytes() == CONTENT
     served.unlink()
     assert locate("toy/toy.csv").read_bytes() == CONTENT
+
+
+def test_a_file_comes_out_of_a_pinned_archive(server, monkeypatch):
+    served, locate = server
+    with tarfile.open(packed := served.with_name("toy.tgz"), "w:gz") as archive:
+        archive.add(served, "inner/toy.csv")
+    source = datasets.Source("owner/repo", "abc", "toy.tgz", hashlib.sha256(packed.read_bytes()).hexdigest())
+    monkeypatch.setattr(datasets, "sources", lambda: {"toy": source})
+    assert locate("toy/toy.csv.gz").read_bytes() == CONTENT
+    with pytest.raises(InputError, match="other"):
+        locate("toy/other.csv")
 
 
 def test_a_changed_or_absent_download_is_refused(server, tmp_path):

@@ -147,6 +147,18 @@ def test_a_new_token_follows_its_conditional_over_long_lists_and_leaves_no_trace
     np.testing.assert_allclose([state.row(word) for word in range(3)], counts, atol=1e-9)
 
 
+def test_jumps_carry_a_document_between_topics_where_single_tokens_cannot():
+    counts, words = np.array([[4.0, 1, 0, 0], [1, 2.5, 3, 0], [0.5, 2, 1, 0]]), np.array([0, 1, 0, 2, 1], np.uint32)
+    shapes, own = 1e-9 * np.array([1, 2, 3, 4]), np.bincount(words)[:, None]
+    exact = shapes * special.poch(counts + 0.4, own).prod(0) / special.poch(counts.sum(0) + 3 * 0.4, len(words))
+    state = WordTopics.of(sparse.csr_array(counts), np.full(3, 4))
+    labels = fold_in(Tokens(np.array([0, 5]), words), state, shapes, 0.4, 0, kept=100_000)
+    assert (labels == labels[:, :1]).all()
+    for topic, probability in enumerate(exact / exact.sum()):
+        assert_share(labels[:, 0] == topic, probability, f"topic {topic}")
+    np.testing.assert_allclose([state.row(word) for word in range(3)], counts, atol=1e-9)
+
+
 def test_tables_follow_antoniak():
     tokens, rng = Tokens(np.arange(2) * 6, np.zeros(6, np.uint32)), np.random.default_rng(0)
     state, labels = WordTopics.of(sparse.csr_array([[6.0]]), np.ones(1, int)), np.zeros((1, 6), np.int16)
