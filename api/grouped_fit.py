@@ -77,7 +77,10 @@ class GroupedFit(MixtureFit):
                 raise InputError(f"the groups have names, so give a data frame with the column {names.columns[-1]!r}")
             return ungroup(new, names.columns)
         frame, named = as_frame(new)
-        return ungroup(new, names.columns) if named else (new, pd.DataFrame("new", range(len(frame)), names.columns))
+        label = "new"
+        while (label,) in names.paths:
+            label += " group"
+        return ungroup(new, names.columns) if named else (new, pd.DataFrame(label, range(len(frame)), names.columns))
 
     def _located(self, predictor: Predictor, new: Any, adapt: bool) -> tuple[Predictor, Float[NDArray, "M D"]]:
         table, labels = self._ungrouped(new)

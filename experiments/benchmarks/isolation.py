@@ -14,13 +14,13 @@ Result = TypeVar("Result")
 Row = dict[str, Any]
 
 
-def fresh(work: Callable[..., Result], *arguments: Any, devices: int = 1) -> Result:
+def fresh(work: Callable[..., Result], *arguments: Any, devices: int = 1, numba_cache: str | None = None) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         cold = {
             "JAX_ENABLE_COMPILATION_CACHE": "false",
             "JAX_NUM_CPU_DEVICES": str(devices),
             "PYTENSOR_FLAGS": f"base_compiledir={scratch}",
-            "NUMBA_CACHE_DIR": scratch,
+            "NUMBA_CACHE_DIR": numba_cache or scratch,
         }
         with mock.patch.dict(os.environ, cold), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             return pool.submit(work, *arguments).result()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import stickbreak as sb
@@ -26,16 +27,21 @@ def _ours(method: Method | None, twice: bool = False) -> Row:
 
 
 def _race(goal: Row, methods: Iterable[Method]) -> Iterator[Row]:
-    """Ever longer runs, each in a new process, until one reaches the goal's perplexity."""
+    """Ever longer runs, each in a new process, until one reaches the goal's perplexity.
+
+    The ratios are with nothing compiled, with Numba's cache from an earlier process, and with everything compiled.
+    """
     for method in methods:
-        if (ours := fresh(_ours, method, True))["averaged"] <= goal["averaged"]:
-            ratios = {
-                "ratio": goal["seconds"] / ours["seconds"],
-                "compiled_ratio": goal["seconds"] / ours["compiled_seconds"],
-            }
-            options = ", ".join(f"{name}={value}" for name, value in vars(method).items() if value)
-            yield {"side": f"HDP, {type(method).__name__}({options})", **ours, **ratios}
-            return
+        with TemporaryDirectory() as cache:
+            if (ours := fresh(_ours, method, True, numba_cache=cache))["averaged"] > goal["averaged"]:
+                continue
+            times = ours["seconds"], fresh(_ours, method, numba_cache=cache)["seconds"], ours["compiled_seconds"]
+        ratios = dict(
+            zip(("ratio", "cached_ratio", "compiled_ratio"), (goal["seconds"] / t for t in times), strict=True)
+        )
+        options = ", ".join(f"{name}={value}" for name, value in vars(method).items() if value)
+        yield {"side": f"HDP, {type(method).__name__}({options})", **ours, **ratios}
+        return
 
 
 def perplexity() -> Iterator[Row]:

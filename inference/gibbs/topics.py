@@ -12,7 +12,8 @@ from scipy.special import gammaln
 
 from stickbreak.inference.gibbs.franchise import redraw_concentrations, redraw_top_concentration
 from stickbreak.inference.gibbs.ordering import reorder
-from stickbreak.inference.gibbs.tokens import UNASSIGNED, WordTopics, sweep, tally
+from stickbreak.inference.gibbs.tokens import UNASSIGNED, sweep, tally
+from stickbreak.inference.gibbs.word_lists import WordTopics
 from stickbreak.inference.workers import Progress, in_parallel
 from stickbreak.models import concentration
 from stickbreak.models.base import NDArray

@@ -14,8 +14,9 @@ from jaxtyping import Float, Int
 from scipy import sparse
 from scipy.special import digamma
 
-from stickbreak.inference.gibbs.tokens import UNASSIGNED, Swept, WordTopics, fold_in, sweep, tally
+from stickbreak.inference.gibbs.tokens import UNASSIGNED, Swept, fold_in, sweep, tally
 from stickbreak.inference.gibbs.topics import Chain, Seating, Shared, redraw_shared
+from stickbreak.inference.gibbs.word_lists import WordTopics
 from stickbreak.inference.methods import SVI
 from stickbreak.inference.posterior import Draw, stack
 from stickbreak.inference.svi import topic_moves
@@ -151,7 +152,7 @@ def restarts(
     parts = max(_FEWEST_BATCHES, -(-corpus.num_tokens // _BATCH_TOKENS))
     count = min(len(filled), -(-len(filled) // method.batch_size) if method.batch_size else parts)
     window = int(np.clip(count, *_WINDOW_STEPS))
-    budget = min(_MOST_WINDOWS * window, count * max(1, int(_MOST_TOKENS / corpus.num_tokens)))
+    budget = max(count, min(_MOST_WINDOWS * window, count * int(_MOST_TOKENS / corpus.num_tokens)))
 
     def run(stream: np.random.Generator) -> Restart:
         order = stream.permutation(filled)

@@ -7,8 +7,8 @@ from jaxtyping import Float, Int
 from scipy.special import softmax
 from scipy.stats import entropy
 
-from stickbreak.inference.gibbs.tokens import WordTopics
 from stickbreak.inference.gibbs.topics import Shared, log_gammas
+from stickbreak.inference.gibbs.word_lists import WordTopics
 from stickbreak.inference.posterior import Draw, spread
 from stickbreak.models.base import NDArray
 from stickbreak.models.corpus import Corpus, Tokens

@@ -10,7 +10,8 @@ from jaxtyping import Float, Int
 from scipy import sparse
 from scipy.special import logsumexp
 
-from stickbreak.inference.gibbs.tokens import UNASSIGNED, WordTopics, fold_in, sweep, tally
+from stickbreak.inference.gibbs.tokens import UNASSIGNED, fold_in, sweep, tally
+from stickbreak.inference.gibbs.word_lists import WordTopics
 from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.svi.topics import Guide
 from stickbreak.inference.topics import alignment

@@ -10,8 +10,9 @@ import pytest
 from scipy import sparse, special, stats
 
 import stickbreak as sb
-from stickbreak.inference.gibbs.tokens import UNASSIGNED, WordTopics, fold_in, sweep, tally
+from stickbreak.inference.gibbs.tokens import UNASSIGNED, fold_in, sweep, tally
 from stickbreak.inference.gibbs.topics import Chain, Shared, first_shared
+from stickbreak.inference.gibbs.word_lists import WordTopics
 from stickbreak.inference.svi import topic_moves
 from stickbreak.models import HDP, LDA, Corpus
 from stickbreak.models.corpus import Tokens
