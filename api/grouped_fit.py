@@ -13,7 +13,7 @@ from stickbreak.inference.posterior import Arrays
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import InputError, NDArray
 from stickbreak.models.grouped import HDPMixture
-from stickbreak.models.hierarchy import is_list_of_groups, ungroup
+from stickbreak.models.hierarchy import is_dict_of_groups, is_list_of_groups, ungroup
 from stickbreak.models.mixture import DPMixture, Groups, PreparedMixture
 from stickbreak.models.table import Schema, as_frame
 from stickbreak.results import Run, require_probability
@@ -70,11 +70,18 @@ class GroupedFit(MixtureFit):
             columns="cluster"
         )
 
+    def new_groups(self, new: Any) -> list[str]:
+        """The names of the groups among these rows that were not fitted."""
+        names, fitted = self.groups.names, set(self.groups.names.paths)
+        return ["/".join(path) for path in names.locate(self._ungrouped(new)[1])[1] if path not in fitted]
+
     def _ungrouped(self, new: Any) -> tuple[Any, pd.DataFrame]:
         names = self.groups.names
         if is_list_of_groups(new):
             if names.paths[1:] != tuple((str(number),) for number in range(len(names.paths) - 1)):
                 raise InputError(f"the groups have names, so give a data frame with the column {names.columns[-1]!r}")
+            return ungroup(new, names.columns)
+        if is_dict_of_groups(new, names.columns):
             return ungroup(new, names.columns)
         frame, named = as_frame(new)
         label = "new"

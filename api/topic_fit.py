@@ -41,11 +41,12 @@ class Lexicon(NamedTuple):
     frequencies: Int[NDArray, "V"]
     num_documents: int
     dropped: dict[str, int]
+    column: str | None
     options: Vocabulary
 
     @classmethod
     def of(cls, corpus: Corpus, options: Vocabulary) -> "Lexicon":
-        return cls(corpus.words, corpus.named, corpus.frequencies, len(corpus), corpus.dropped, options)
+        return cls(corpus.words, corpus.named, corpus.frequencies, len(corpus), corpus.dropped, corpus.column, options)
 
 
 def corpus_fingerprint(corpus: Corpus) -> str:
@@ -103,9 +104,8 @@ class TopicFit(Fit):
         own = self.lexicon
         dropped = ", ".join(f"{tokens:,} ({reason})" for reason, tokens in own.dropped.items())
         text = f"{own.num_documents:,} documents, {own.frequencies.sum():,} tokens, {len(own.words):,} words"
-        return f"{text}{'' if own.named else ', known only by number'}." + f" Tokens dropped: {dropped}." * bool(
-            dropped
-        )
+        text += f" in the column {own.column!r}" * bool(own.column) + ", known only by number" * (not own.named)
+        return f"{text}." + f" Tokens dropped: {dropped}." * bool(dropped)
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -144,6 +144,11 @@ class TopicFit(Fit):
         return self.alignment.stability.copy()
 
     @property
+    def stable_first(self) -> Int[NDArray, "K"]:
+        """The stable topics and then the others, each heaviest first."""
+        return np.argsort(self.stability < alignment.SAME_TOPIC, kind="stable")
+
+    @property
     def topics(self) -> Float[NDArray, "K V"]:
         """Each topic's distribution over `vocabulary`."""
         return self._topics(self.num_topics)
@@ -172,6 +177,8 @@ class TopicFit(Fit):
     def new(self, data: Any) -> tuple[Documents, Int[NDArray, "M"]]:
         """New documents over the fit's words, and each one's number of tokens that the fit has not seen."""
         own = self.lexicon
+        if isinstance(data, pd.DataFrame) and own.column in data:
+            data = data[own.column]
         corpus, unseen = own.options.encode(data, own.words, own.named, own.frequencies > 0)
         return Documents(corpus, np.arange(len(corpus)), fitted=False), unseen
 

@@ -41,7 +41,9 @@ def topic_count(fit: TopicFit) -> str:
     return (
         f"Topics in use: {fit.num_topics:,} in a typical draw, and {_count(fit, 'num_topics')} over all draws. Counted "
         f"by weight, the effective number is {_count(fit, 'effective_topics')}. Stable topics: {stable.sum():,}, with "
-        f"{fit.weights[stable].sum():.0%} of the tokens. They recur from other starts; do not interpret the rest."
+        f"{fit.weights[stable].sum():.0%} of the tokens. They recur from other starts."
+        + " Do not interpret the rest."
+        * (not stable.all())
     )
 
 
@@ -56,7 +58,7 @@ def cluster_count(fit: MixtureFit) -> str:
         f"The point estimate has {found} cluster{'s' * int(found != 1)}. "
         f"The posterior has {_count(fit, 'num_large_clusters')} "
         f"with at least {fit.large_size} row{'s' * (fit.large_size != 1)}, and {_count(fit, 'num_clusters')} in all. "
-        "A Dirichlet process keeps tiny extra clusters, so the total overstates the number of real groups."
+        "A Dirichlet process keeps tiny extra clusters, so the total overstates the number of real clusters."
     )
 
 

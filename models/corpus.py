@@ -136,6 +136,8 @@ class Corpus:
         self.titles = None if titles is None else list(map(str, titles))
         self.dropped: dict[str, int] = {}
         """How many tokens each vocabulary option removed."""
+        self.column: str | None = None
+        """The column of a table that held the texts."""
         if len(self.words) < counts.shape[1]:
             raise InputError(f"the counts have {counts.shape[1]:,} words, but only {len(self.words):,} are named")
         if self.titles is not None and len(self.titles) != len(self):

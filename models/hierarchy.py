@@ -104,9 +104,14 @@ def is_list_of_groups(data: Any) -> bool:
     return isinstance(data, list | tuple) and len(data) > 0 and all(np.ndim(group) for group in data)
 
 
+def is_dict_of_groups(data: Any, columns: Sequence[str]) -> bool:
+    """As opposed to a dictionary of columns, whose values have one axis."""
+    return isinstance(data, dict) and columns[-1] not in data and any(np.ndim(group) > 1 for group in data.values())
+
+
 def ungroup(data: Any, columns: Sequence[str]) -> tuple[Any, pd.DataFrame]:
     """One table of all rows, and their group labels as text. The groups of a list are named by position."""
-    if not is_list_of_groups(data):
+    if not (is_list_of_groups(data) or is_dict_of_groups(data, columns)):
         frame = as_frame(data)[0]
         require_columns(frame, columns)
         labels = pd.DataFrame({name: as_labels(frame[name]) for name in columns})
@@ -119,14 +124,17 @@ def ungroup(data: Any, columns: Sequence[str]) -> tuple[Any, pd.DataFrame]:
     if len(columns) > 1:
         raise InputError("nested groups need a data frame with a column for each level")
     frames: list[pd.DataFrame] = []
-    for number, group in enumerate(data):
+    groups = data if isinstance(data, dict) else dict(enumerate(data))
+    for key, group in groups.items():
         try:
             frame, named = as_frame(group)
             if frames and set(frame.columns) != set(frames[0].columns):
-                raise InputError(f"its columns are {', '.join(frame.columns)}, unlike those of group 0")
+                raise InputError(
+                    f"its columns are {', '.join(frame.columns)}, unlike those of group {next(iter(groups))!r}"
+                )
         except InputError as error:
-            raise InputError(f"group {number}: {error}") from None
+            raise InputError(f"group {key!r}: {error}") from None
         frames.append(frame)
     table = pd.concat(frames, ignore_index=True)
-    names = np.repeat(np.arange(len(frames)).astype(str), list(map(len, frames)))
+    names = np.repeat(as_labels(pd.Series(list(groups))).to_numpy(), list(map(len, frames)))
     return table if named else table.to_numpy(), pd.DataFrame({columns[0]: names.astype(object)})

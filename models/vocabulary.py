@@ -99,7 +99,7 @@ class Vocabulary:
         mapping = np.full(len(kept), -1)
         mapping[columns] = np.arange(len(columns))
         built = _renumbered(corpus, mapping, [corpus.words[column] for column in columns])
-        built.named, built.dropped = corpus.named, dropped
+        built.named, built.dropped, built.column = corpus.named, dropped, corpus.column
         return built
 
     def encode(self, data: Any, words: Sequence[str], named: bool, seen: Bool[NDArray, "V"]) -> tuple[Corpus, NDArray]:
@@ -113,7 +113,10 @@ class Vocabulary:
             if reader.is_matrix and len(corpus.words) != len(words):
                 raise InputError(f"the counts have {len(corpus.words):,} columns, and the fit has {len(words):,} words")
             if (width := len(corpus.words)) > len(words):
-                raise InputError(f"word number {width - 1} is beyond the fit's {len(words):,} words; name the words")
+                raise InputError(
+                    f"word number {width - 1} is beyond the fit's {len(words):,} words; name the words, with "
+                    "Corpus(counts, words) or --words"
+                )
             mapping = np.arange(width)
         elif corpus.words == list(words):
             mapping = np.arange(len(words))
@@ -150,6 +153,8 @@ class Vocabulary:
             raise InputError(f"the data must be documents, not a path; use stickbreak.read_corpus({str(data)!r})")
         if isinstance(data, Corpus):
             return data, reader
+        if isinstance(data, np.ndarray) and data.shape[1:] == (1,) and data.dtype.kind in "OU":
+            data = data[:, 0]  # a frame's column of texts, not documents of one word
         if isinstance(data, pd.DataFrame):
             if all(dtype.kind in "biuf" for dtype in data.dtypes):
                 return Corpus(data.to_numpy(float), list(data.columns)), reader
@@ -170,6 +175,8 @@ class Vocabulary:
         if titles and isinstance(data, pd.Series) and data.index.dtype.kind == "O":
             titles = [f"{name}: {title}" for name, title in zip(data.index, titles, strict=True)]
         corpus = Corpus(counts, list(reader.numbers) if reader.numbers or reader.from_text else words, titles)
+        if isinstance(documents, pd.Series) and isinstance(documents.name, str):
+            corpus.column = documents.name
         if reader.from_text and not self.tokeniser:
             text.require_segmented(dict(zip(corpus.words, corpus.frequencies.tolist(), strict=True)))
         return corpus, reader
@@ -199,9 +206,8 @@ class _Reader:
     def _bag(self, document: Any) -> list[tuple[int, float]]:
         place, self._count = f"document {self._count}", self._count + 1
         if self.keep_titles:
-            self.titles.append(
-                " ".join(document[: 2 * _EXCERPT].split())[:_EXCERPT] if isinstance(document, str) else ""
-            )
+            start = " ".join(document[: 2 * _EXCERPT].split()) if isinstance(document, str) else ""
+            self.titles.append(start[:_EXCERPT] + "\N{HORIZONTAL ELLIPSIS}" * (len(start) > _EXCERPT))
         if isinstance(document, str):
             self.from_text = True
             cut = self.options.tokeniser or text.tokenise

@@ -167,6 +167,6 @@ def _inference_arguments(sub: argparse.ArgumentParser) -> None:
         "--method", choices=("nuts", "svi", "gibbs"), action="append", default=[], help="repeat it to compare methods"
     )
     group.add_argument("--seed", type=int, default=0, metavar="N")
-    for name in ("chains", "draws", "warmup", "steps", "batch-size"):
+    for name in ("chains", "draws", "warmup", "steps", "batch-size", "restarts"):
         group.add_argument(f"--{name}", type=int, metavar="N")
     group.add_argument("--guide", choices=("conjugate", "mean-field", "low-rank", "full"))

@@ -25,7 +25,7 @@ from stickbreak.io.fits import load
 from stickbreak.io.tables import Table
 from stickbreak.models.base import InputError
 
-_METHOD_OPTIONS = ("chains", "draws", "warmup", "steps", "batch_size", "guide")
+_METHOD_OPTIONS = ("chains", "draws", "warmup", "steps", "batch_size", "guide", "restarts")
 
 
 def run(options: Namespace) -> None:

@@ -1,5 +1,6 @@
 """What the commands do for a mixture, grouped or not."""
 
+import sys
 from argparse import Namespace
 from functools import partial
 from typing import Any
@@ -80,6 +81,9 @@ def predict(fit: MixtureFit, options: Namespace) -> tuple[pd.DataFrame, dict[str
     refuse_options(options, ("format", "column", "words"), "a mixture")
     table = read_table(options)
     chances = fit.predict_proba(table.parsed)
+    if isinstance(fit, GroupedFit) and (new := fit.new_groups(table.parsed)):
+        listed = ", ".join(map(repr, new[:5])) + ", ..." * (len(new) > 5)
+        print(f"Groups that the fit has not seen get weights from their own rows: {listed}", file=sys.stderr)
     results = {
         "cluster": chances.argmax(1),
         "uncertainty": (1 - chances.max(1)).clip(0),

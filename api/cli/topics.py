@@ -10,7 +10,7 @@ import pandas as pd
 from stickbreak import models, wording
 from stickbreak.cli.jobs import Job, read_table, refuse_options, with_results
 from stickbreak.inference.topics.run import check_method, default_method
-from stickbreak.io.corpora import find_format, read_corpus, text_column
+from stickbreak.io.corpora import find_format, folder_files, read_corpus, text_column
 from stickbreak.io.lines import lines
 from stickbreak.topic_fit import TopicFit
 
@@ -18,19 +18,22 @@ TABLES = ("documents.csv", "topics.csv")
 _PRINTED_TOPICS, _PRINTED_WORDS = 20, 8
 
 
-def _read(options: Namespace, stream: bool) -> tuple[Any, pd.DataFrame]:
+def _read(options: Namespace, stream: bool, fitted_column: str | None = None) -> tuple[Any, pd.DataFrame]:
     """The documents, and what an exported table says of each besides the results."""
     file = options.file.expanduser()
     if find_format(file, options.format, options.column, options.encoding) == "table":
         options.header = options.header is not False
         table = read_table(options)
-        texts = text_column(table, options.column)
+        column = options.column or (fitted_column if fitted_column in table.typed else None)
+        texts = text_column(table, column)
+        if column is None:
+            print(f"Reading the texts from the column {texts.name!r}", file=sys.stderr)
         return models.Stream(texts) if stream else texts, table.for_export([]).reset_index(drop=True)
     refuse_options(options, ("delimiter", "decimal", "header", "sheet"), "a file that is not a table")
     data = read_corpus(file, format=options.format, words=options.words, stream=stream, encoding=options.encoding)
-    if not isinstance(data, pd.Series):
-        return data, pd.DataFrame()
-    return data, pd.DataFrame({"file": data.index} if file.is_dir() else {"text": data})
+    if file.is_dir():
+        return data, pd.DataFrame({"file": list(folder_files(file))})
+    return data, pd.DataFrame({"text": data} if isinstance(data, pd.Series) else {})
 
 
 def job(options: Namespace) -> Job:
@@ -64,7 +67,7 @@ def tables(fit: TopicFit, rows: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def predict(fit: TopicFit, options: Namespace) -> tuple[pd.DataFrame, dict[str, Any]]:
-    data, rows = _read(options, stream=False)
+    data, rows = _read(options, False, fit.lexicon.column)
     documents = fit.document_table(data)
     if unseen := documents["unseen"].sum():
         print(f"{unseen:,} tokens are of words unseen in the fit, and were left out", file=sys.stderr)
@@ -72,10 +75,14 @@ def predict(fit: TopicFit, options: Namespace) -> tuple[pd.DataFrame, dict[str, 
 
 
 def findings(fit: TopicFit) -> list[str | pd.DataFrame]:
-    shown = fit.topic_table(_PRINTED_WORDS)[["weight", "stability", "words"]].head(_PRINTED_TOPICS).reset_index()
+    shown = (
+        fit.topic_table(_PRINTED_WORDS)[["weight", "stability", "words"]]
+        .iloc[fit.stable_first[:_PRINTED_TOPICS]]
+        .reset_index()
+    )
     shown["words"] = shown["words"].str.ljust(shown["words"].str.len().max())
     left = fit.num_topics - len(shown)
-    note = f"{left:,} lighter topics are in topics.csv of an output folder."
+    note = f"{left:,} lighter or unstable topics are in topics.csv of an output folder."
     return [wording.topic_count(fit), shown.round({"weight": 4, "stability": 2}), *[note] * (left > 0)]
 
 

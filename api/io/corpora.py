@@ -55,16 +55,14 @@ def read_corpus(
     if kind == "table":
         texts = text_column(tables.read(source, None, None, True, None, encoding), column)
         return Stream(texts) if stream else texts
-    files = _files(source) if kind == "folder" else []
+    files = folder_files(source) if kind == "folder" else {}
 
     def documents() -> Iterator[str]:
-        return ("".join(lines(file, encoding)) for file in files) if files else lines(source, encoding)
+        return (_whole(file, encoding) for file in files.values()) if files else lines(source, encoding)
 
     if stream:
         return Stream(documents)
-    return pd.Series(
-        list(documents()), [file.relative_to(source).as_posix() for file in files] or None, object
-    ).str.strip()
+    return pd.Series(list(documents()), list(files) or None, object).str.strip()
 
 
 def find_format(source: Path, given: str | None, column: str | None, encoding: str) -> str:
@@ -99,14 +97,22 @@ def text_column(table: tables.Table, column: str | None) -> pd.Series:
             raise InputError(f"choose the column that holds the text with --column: {', '.join(map(repr, candidates))}")
         column = candidates[0]
     require_columns(cells, [column])
-    return cells[column].astype(object).reset_index(drop=True)
+    return cells[column].astype(object).where(table.parsed[column].notna()).reset_index(drop=True)
 
 
-def _files(folder: Path) -> list[Path]:
+def _whole(file: Path, encoding: str) -> str:
+    try:
+        return "".join(lines(file, encoding))
+    except InputError as error:
+        raise InputError(f"{error}, or if it is no text, move it out of the folder") from None
+
+
+def folder_files(folder: Path) -> dict[str, Path]:
+    """By their names within the folder."""
     found = (
         file for file in folder.rglob("*") if file.is_file() and file.name.lower() not in ("thumbs.db", "desktop.ini")
     )
     files = sorted(file for file in found if not any(part.startswith(".") for part in file.relative_to(folder).parts))
     if not files:
         raise InputError(f"{folder} holds no files")
-    return files
+    return {file.relative_to(folder).as_posix(): file for file in files}

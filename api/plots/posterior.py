@@ -18,10 +18,11 @@ _MOST_ROWS = 40
 
 def _leading(fit: Fit) -> list[str]:
     """Single quantities first, then entries of arrays from the middle outwards."""
-    names = list(scalars(fit.run.posterior.invariants))
-    entries = [name for name in names if "[" in name]
+    invariants = fit.run.posterior.invariants
+    names = list(scalars(invariants))
+    entries = list(scalars({name: draws for name, draws in invariants.items() if draws[0, 0].size > 1}))
     middle_out = sorted(entries, key=lambda name: abs(entries.index(name) - len(entries) // 2))
-    return [name for name in names if "[" not in name] + middle_out
+    return [name for name in names if name not in entries] + middle_out
 
 
 def marginals(figure: Figure, fits: Mapping[str, Fit]) -> Figure:

@@ -23,13 +23,15 @@ def findings(fits: Mapping[str, Fit], layout: str) -> list[Section]:
     if not isinstance(fit, TopicFit):
         return []
     plots.require_layout(layout)
-    caption = f"Blue topics have a stability of at least {SAME_TOPIC}. Right: every topic in use."
+    caption = f"Blue topics have a stability of at least {SAME_TOPIC}, and head the table. Right: every topic in use."
     shown = fit.topic_table().round({"weight": 4, "stability": 2, "coherence": 2}).reset_index()
+    shown, listed = shown.iloc[fit.stable_first].copy(), fit.stable_first[:_TOPICS]
     documents: list[Block] = []
     if fit.has_documents:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(fit.corpus.lengths))[:_SEARCHED_DOCUMENTS]
         # The root of the length keeps a document of two words from being the most typical.
-        scores = fit.shares(fit.fitted(rows), _TOPICS) * np.minimum(fit.corpus.lengths[rows, None], 100) ** 0.5
+        scores = np.vstack([fit.shares(block)[:, listed] for block in fit.fitted(rows).blocks()])
+        scores *= np.minimum(fit.corpus.lengths[rows, None], 100) ** 0.5
         typical = [_title(fit, row) for row in rows[scores.argmax(0)]]
         shown["typical document"] = typical + [""] * (len(shown) - len(typical))
         if len(mapped := rows[: _MAPPED[-1]]) in _MAPPED and fit.num_topics > 1:

@@ -19,10 +19,10 @@ def explain_modes(found: Diagnosis, posterior: Posterior, topics: Callable[[], t
     (weights, stability), runs = topics(), "restarts" if restarts else "chains"
     stable = stability >= SAME_TOPIC
     message = (
-        f"The {runs} sit in different modes or are still drifting, which is usual on a real corpus, and running "
-        "longer seldom cures it. This affects the number of topics, the concentrations and every interval: read them "
-        f"as rough. It does not spoil predictions, which average over the {runs}, nor the {stable.sum():,} of "
-        f"{len(stable):,} topics ({weights[stable].sum():.0%} of the tokens) that recur with a stability of at least "
-        f"{SAME_TOPIC}. Do not interpret the others."
+        f"The {runs} disagree. A short run may still be drifting, but on a real corpus they usually sit in different "
+        "modes, which more draws do not cure. This affects the number of topics, the concentrations and every "
+        f"interval: read them as rough. It does not spoil predictions, which average over the {runs}, nor the "
+        f"{stable.sum():,} of {len(stable):,} topics ({weights[stable].sum():.0%} of the tokens) that recur with a "
+        f"stability of at least {SAME_TOPIC}.{' Do not interpret the others.' * (not stable.all())}"
     )
     return Diagnosis((*found.findings, Finding("modes", False, message)))

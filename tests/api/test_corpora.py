@@ -114,6 +114,23 @@ def test_fit_then_predict_and_compare(capsys):
     assert json.loads(capsys.readouterr().out) == results["comparison"]
 
 
+def test_predict_reads_the_fitted_column_and_a_streamed_folder_keeps_its_names(capsys):
+    Path("texts").mkdir()
+    for name in ("d2", "d10"):
+        Path("texts", name).write_text("oak &amp; elm b https://t.co/x1")
+    quick = ["--topics", "1", "--stream", "--restarts", "1"]
+    assert main(["fit", "lda", "texts", *quick, "-o", "named.csv"]) == 0
+    assert pd.read_csv("named.csv")[["file", "tokens"]].to_numpy().tolist() == [["d10", 2], ["d2", 2]]
+    Path("old.csv").write_text("id,text\n1,oak elm ash oak elm ash oak elm\n2,N/A\n")
+    Path("new.csv").write_text("text,note\noak elm,a longer remark that is not the text\n")
+    assert main(["fit", "lda", "old.csv", *quick, "-o", "fit.nc"]) == 0
+    assert "8 tokens, 3 words in the column 'text'." in capsys.readouterr().out
+    assert main(["predict", "fit.nc", "new.csv", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["tokens"] == [2]
+    assert sb.load("fit.nc").unseen(pd.read_csv("new.csv")).tolist() == [0]
+    assert HDP().prepare(pd.read_csv("new.csv")[["text"]].to_numpy()).words == ["elm", "oak"]
+
+
 def test_lda_on_a_stream_of_counts_whose_words_are_hostile(capsys):
     Path("counts.mm").write_text(MARKET)
     Path("words.txt").write_text("=1+1\n<script>\n$\\oops$\n")

@@ -39,6 +39,10 @@ def test_a_row_is_predicted_by_its_group_and_a_new_group_by_its_own_rows(fit):
     assert fit.log_predictive(np.array([20.0])) == pytest.approx(at_20[1])
     new = pd.DataFrame({"site": ["x"] * 30 + ["a"], "depth": [20.0] * 24 + [0.0] * 7})
     np.testing.assert_allclose(fit.group_weights(new), [[0.2, 0, 0.8], SHARES[0]], atol=0.1)
+    assert fit.new_groups(new) == ["x"]
+    assert fit.group_weights({site: rows[["depth"]] for site, rows in new.groupby("site", sort=False)}).equals(
+        fit.group_weights(new)
+    )
 
 
 def test_a_loaded_fit_is_whole_and_draws_on_as_the_original_does(fit, tmp_path):
