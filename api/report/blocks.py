@@ -44,13 +44,13 @@ def picture(figure: Figure, caption: str) -> Picture:
     return Picture(base64.b64encode(svg.getvalue()).decode(), caption)
 
 
-def table(frame: pd.DataFrame) -> Table:
+def table(frame: pd.DataFrame, most: int = _MOST_ROWS) -> Table:
     def cell(value: Any) -> str:
         if isinstance(value, bool):
             return "yes" if value else "no"
         return number(value) if isinstance(value, float) else str(value)
 
-    rows = [list(map(cell, row)) for row in frame.head(_MOST_ROWS).itertuples(index=False)]
+    rows = [list(map(cell, row)) for row in frame.head(most).itertuples(index=False)]
     return Table(
         list(map(str, frame.columns)), [dtype.kind in "iuf" for dtype in frame.dtypes], rows, len(frame) - len(rows)
     )

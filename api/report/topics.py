@@ -12,7 +12,7 @@ from stickbreak.report.blocks import Block, Section, picture, table
 from stickbreak.results import Fit
 from stickbreak.topic_fit import TopicFit
 
-_TOPICS = 60
+_TOPICS = 25
 _MAPPED = range(10, 1501)
 _SEARCHED_DOCUMENTS = 5000
 
@@ -38,7 +38,11 @@ def findings(fits: Mapping[str, Fit], layout: str) -> list[Section]:
             method = "t-SNE" if layout == "tsne" else "UMAP"
             text = f"A {method} map of {len(mapped):,} documents, by leading topic. Only short distances mean anything."
             documents.append(picture(plots.document_map(Figure(), fit, fit.shares(fit.fitted(mapped)), layout), text))
-    topics: list[Block] = [wording.topic_count(fit), picture(plots.heaviest(Figure(), fit), caption), table(shown)]
+    topics: list[Block] = [
+        wording.topic_count(fit),
+        picture(plots.heaviest(Figure(), fit), caption),
+        table(shown, _TOPICS),
+    ]
     return [(f"Topics under {name}" if len(fits) > 1 else "Topics", topics), ("Documents", documents)]
 
 
