@@ -41,7 +41,7 @@ def marginals(figure: Figure, fits: Mapping[str, Fit]) -> Figure:
             panel.stairs(heights, edges, fill=True, color=colour(index), alpha=0.25)
             panel.stairs(heights, edges, color=colour(index), label=label, linewidth=1.3)
         panel.set(xlabel=literal(name), ylabel="probability" if whole else "density")
-        panel.xaxis.set_major_locator(MaxNLocator(4, integer=whole, min_n_ticks=1))
+        panel.xaxis.set_major_locator(MaxNLocator(4 if whole else 3, integer=whole, min_n_ticks=1))
     if len(fits) > 1:
         axes[0].legend(frameon=False)
     return figure
