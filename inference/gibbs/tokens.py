@@ -57,7 +57,9 @@ def sweep(
     """
     swept = Swept(np.zeros(len(shapes) * seat), np.zeros(len(seeds)))
     starts, seeds, shapes = tokens.starts.astype(np.uint64), seeds.astype(np.uint64), np.array(shapes, float)
-    _sweep(starts, tokens.words, labels, state, shapes, float(smoothing), seeds, passes, keep, jump, *swept)
+    room = len(shapes) + STRIDE  # allocated here, which spares Numba from compiling an allocator
+    scratch = (*np.zeros((4, room)), np.zeros(room, np.uint64), np.zeros(len(state.sizes)))
+    _sweep(starts, tokens.words, labels, state, shapes, float(smoothing), seeds, passes, keep, jump, scratch, *swept)
     return swept
 
 
@@ -71,7 +73,7 @@ def fold_in(
     return labels
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")  # type: ignore[untyped-decorator]
+@numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)  # type: ignore[untyped-decorator]
 def _sweep(
     starts: NDArray,
     words: NDArray,
@@ -83,6 +85,7 @@ def _sweep(
     passes: int,
     keep: bool,
     jump: bool,
+    scratch: tuple[NDArray, ...],
     tables: NDArray,
     log_evidence: NDArray,
 ) -> None:
@@ -90,9 +93,8 @@ def _sweep(
     word_starts, sizes, topics, counts, totals = state
     one, bits, size = index(1), index(_BLOCK_BITS), index(len(shapes))
     padding, doc_concentration = smoothing * len(sizes), 0.0
-    room = len(shapes) + STRIDE
-    own, share, running, blocks = np.zeros(room), np.zeros(room), np.zeros(room), np.zeros(room)
-    present, whole, repeats = np.zeros(room, np.uint64), 0.0, np.zeros(len(sizes))
+    own, share, running, blocks, present, repeats = scratch
+    whole = 0.0
 
     def refresh(topic: Any) -> Any:
         fresh = (own[topic] + shapes[topic]) / (totals[topic] + padding)

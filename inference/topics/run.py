@@ -52,12 +52,8 @@ def check_method(model: TopicModel, corpus: Corpus, method: Method) -> None:
 
 def _first_size(model: TopicModel, corpus: Corpus, method: Method) -> int:
     """Spare sticks cost a sweep nothing, so there are many."""
-    tokens = corpus.num_tokens
-    if isinstance(method, SVI):
-        generous = max(3 * np.sqrt(tokens), 6 * np.sqrt(min(tokens, SMALL_TOKENS)))
-    else:
-        generous = np.clip(tokens / 64, 6 * np.sqrt(tokens), 12 * np.sqrt(tokens))
-    return model.size or truncation.at_least(generous, MAX_TOPICS)
+    factor = 6 if corpus.num_tokens <= SMALL_TOKENS else 3 if isinstance(method, SVI) else 12
+    return model.size or truncation.at_least(factor * np.sqrt(corpus.num_tokens), MAX_TOPICS)
 
 
 def fit(model: TopicModel, corpus: Corpus, method: Method, seed: int, progress: Progress) -> Posterior:
