@@ -1,6 +1,7 @@
 """What is believed: NumPyro programs, their distributions and component families."""
 
 from stickbreak.models.base import InputError
+from stickbreak.models.chain.distributions import HiddenMarkov
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.families.base import ConjugateFamily, Family
 from stickbreak.models.families.counts import NegativeBinomial, Poisson
@@ -25,6 +26,7 @@ __all__ = [
     "Family",
     "Gaussian",
     "HDPMixture",
+    "HiddenMarkov",
     "InputError",
     "Multinomial",
     "NegativeBinomial",

@@ -1,5 +1,6 @@
 """Array aliases, the error for bad input, and the base of everything that passes through `jax.jit`."""
 
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -21,6 +22,30 @@ class InputError(ValueError):
 def float64() -> Any:
     """A context in which this thread's JAX calls use 64 bits, whatever the global setting."""
     return jax.enable_x64(True)
+
+
+def widened(tree: Any) -> Any:
+    """The same arrays, with floats in 64 bits. Call it inside `float64()`."""
+    return jax.tree.map(lambda array: array.astype(jnp.float64) if array.dtype.kind == "f" else array, tree)
+
+
+def known_gradient(value_and_gradient: Callable[[Any], tuple[Array, Any]], point: Any) -> Float[Array, ""]:
+    """The value at `point`, differentiable through the gradient that comes with it. Both may use 64 bits."""
+
+    def both(point: Any) -> tuple[Array, Any]:
+        with float64():
+            return value_and_gradient(point)
+
+    @jax.custom_jvp
+    def value(point: Any) -> Array:
+        return both(point)[0]
+
+    @value.defjvp
+    def directional(primals: Any, tangents: Any) -> Any:
+        total, gradient = both(primals[0])
+        return total, sum(jax.tree.leaves(jax.tree.map(lambda g, t: (g * t).sum(), gradient, tangents[0])))
+
+    return value(point)
 
 
 def cumulative(values: Float[Array, "K *b"]) -> Float[Array, "K *b"]:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from stickbreak.models.base import Sites, float64
+from stickbreak.models.base import Sites, known_gradient, widened
 from stickbreak.models.families.base import Family
 from stickbreak.models.rows import Rows
 
@@ -51,10 +51,7 @@ def expectation(
 
 @jax.jit
 def _value_and_gradient(family: Family, params: Sites, log_weights: Float[Array, "*G K"], rows: Rows) -> Any:
-    family, wide_params, wide_log_weights, rows = jax.tree.map(
-        lambda array: array.astype(jnp.float64) if array.dtype.kind == "f" else array,
-        (family, params, log_weights, rows),
-    )
+    family, wide_params, wide_log_weights, rows = widened((family, params, log_weights, rows))
     coefficients, pull_back = jax.vjp(family.coefficients, wide_params)
     total, statistics, counts = expectation(family, coefficients, wide_log_weights, rows, log_weights.dtype)
     total += (jax.vmap(family.log_base)(rows) * rows.weight).sum()
@@ -67,21 +64,6 @@ def log_likelihood(family: Family, params: Sites, log_weights: Float[Array, "*G 
     It is worked in 64 bits even inside a 32-bit program: statistics such as x x^T cancel badly for a tight
     cluster far from the centre.
     """
-
-    family, rows = jax.tree.map(jnp.asarray, (family, rows))  # at the program's precision, like all that enters
-
-    def value_and_gradient(point: Any) -> Any:
-        with float64():
-            return _value_and_gradient(family, point[0], point[1], rows)
-
-    @jax.custom_jvp
-    def total(point: Any) -> Any:
-        return value_and_gradient(point)[0]
-
-    @total.defjvp
-    def directional(primals: Any, tangents: Any) -> Any:
-        value, gradient = value_and_gradient(primals[0])
-        return value, sum(jax.tree.leaves(jax.tree.map(lambda g, t: (g * t).sum(), gradient, tangents[0])))
-
-    result: Array = total(jax.tree.map(jnp.asarray, (params, log_weights)))
-    return result
+    # At the program's precision, like all that enters.
+    family, rows, point = jax.tree.map(jnp.asarray, (family, rows, (params, log_weights)))
+    return known_gradient(lambda point: _value_and_gradient(family, *point, rows), point)

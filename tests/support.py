@@ -143,3 +143,15 @@ def three_sites(seed=0):
     centres = np.repeat([0, 10, 10, 20, 0], [30, 10, 20, 20, 20])
     values = centres + np.random.default_rng(seed).normal(size=100)
     return pd.DataFrame({"site": np.repeat(list("abc"), [40, 40, 20]), "depth": values}), centres // 10
+
+
+def log_forward(initial, transitions, scores):
+    """One sequence's log-likelihood in logs throughout, by multiplying its steps' matrices in pairs."""
+    matrices = np.concatenate(
+        [np.broadcast_to(initial + scores[0], (1, *transitions.shape)), transitions + scores[1:, None]]
+    )
+    while len(matrices) > 1:
+        even = len(matrices) // 2 * 2
+        products = np.logaddexp.reduce(matrices[:even:2, :, :, None] + matrices[1:even:2, None], 2)
+        matrices = np.concatenate([products, matrices[even:]])
+    return special.logsumexp(matrices[0, 0])

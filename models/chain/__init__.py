@@ -1,0 +1,1 @@
+"""Exact inference on linear chains, which knows no model."""
