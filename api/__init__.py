@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from stickbreak.mixture_fit import MixtureFit
     from stickbreak.models.base import InputError
     from stickbreak.results import Fit
+    from stickbreak.sequence_fit import SequenceFit
     from stickbreak.topic_fit import TopicFit
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "GroupedFit",
     "InputError",
     "MixtureFit",
+    "SequenceFit",
     "TopicFit",
     "compare",
     "example",
@@ -48,6 +50,7 @@ _HOMES = {
     "read_table": "io.tables",
     "MixtureFit": "mixture_fit",
     "GroupedFit": "grouped_fit",
+    "SequenceFit": "sequence_fit",
     "TopicFit": "topic_fit",
     "read_corpus": "io.corpora",
     "InputError": "models.base",

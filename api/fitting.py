@@ -7,18 +7,20 @@ from typing import Any, overload
 
 from stickbreak.function_fit import FunctionFit
 from stickbreak.grouped_fit import GroupedFit
+from stickbreak.inference.components import run as components
 from stickbreak.inference.function import Function, Invariants
 from stickbreak.inference.methods import NUTS, Method, resolve
-from stickbreak.inference.mixture import run as mixtures
 from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.topics import run as topics
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import InputError, require_count
 from stickbreak.models.grouped import HDPMixture
+from stickbreak.models.hmm import MarkovModel
 from stickbreak.models.mixture import DPMixture
 from stickbreak.models.topics import TopicModel
 from stickbreak.progress import progress_bar
 from stickbreak.results import Fit, Run, fingerprint
+from stickbreak.sequence_fit import SequenceFit
 from stickbreak.topic_fit import Lexicon, TopicFit, corpus_fingerprint
 
 
@@ -26,6 +28,10 @@ from stickbreak.topic_fit import Lexicon, TopicFit, corpus_fingerprint
 def fit(
     model: TopicModel, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
 ) -> TopicFit: ...
+@overload
+def fit(
+    model: MarkovModel, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
+) -> SequenceFit: ...
 @overload
 def fit(
     model: HDPMixture, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
@@ -58,7 +64,7 @@ def fit(
     Args:
         model: one of `stickbreak.models`, or any NumPyro function, which is called as `model(data)`.
         data: for a mixture, an array or data frame with NaN in missing cells. For a topic model, texts,
-            lists of words or counts.
+            lists of words or counts. For a hidden Markov model, a sequence or a list of them.
         method: "nuts", "svi" or "gibbs", or `NUTS(...)`, `SVI(...)` or `Gibbs(...)` with options. Left out,
             the model chooses.
         seed: fixes the result.
@@ -73,7 +79,7 @@ def fit(
         raise InputError(
             f"model must be an instance such as DPMixture(), or a NumPyro function, not {reprlib.repr(model)}"
         )
-    ours = isinstance(model, DPMixture | TopicModel)
+    ours = isinstance(model, DPMixture | MarkovModel | TopicModel)
     if ours and invariants is not None:
         raise InputError(f"{type(model).__name__} names its own invariants")
 
@@ -88,14 +94,21 @@ def fit(
             chosen = chosen or topics.default_method(corpus)
             run = record(chosen, topics.fit(model, corpus, chosen, seed, bar), corpus_fingerprint(corpus))
             return TopicFit(run, Lexicon.of(corpus, model.vocabulary), corpus, model)
-        if isinstance(model, DPMixture):
-            prepared = model.prepare(data)
+        if isinstance(model, DPMixture | MarkovModel):
+            prepared: Any = model.prepare(data)
             if chosen is None:
-                chosen, posterior = mixtures.fit_by_default(model, prepared, seed, bar)
+                chosen, posterior = components.fit_by_default(model, prepared, seed, bar)
             else:
-                posterior = mixtures.fit(model, prepared, chosen, seed, bar)
-            run = record(chosen, posterior, fingerprint((prepared.values, prepared.groups_at(...))))
-            parts = run, prepared.schema, prepared.values, model, prepared
+                posterior = components.fit(model, prepared, chosen, seed, bar)
+            in_time = isinstance(model, MarkovModel)
+            run = record(
+                chosen,
+                posterior,
+                fingerprint((prepared.values, prepared.layout.lengths if in_time else prepared.groups_at(...))),
+            )
+            parts: Any = run, prepared.schema, prepared.values, model, prepared
+            if in_time:
+                return SequenceFit(*parts, layout=prepared.layout)
             return GroupedFit(*parts, prepared.groups) if prepared.groups else MixtureFit(*parts)
         function, chosen = Function(model, () if data is None else (data,), invariants), chosen or NUTS()
         run = record(chosen, function.fit(chosen, seed, bar), fingerprint((data, function.observed)))

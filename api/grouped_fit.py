@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from stickbreak.inference.mixture import clusters, new_groups
+from stickbreak.inference.components.summaries import mapping
+from stickbreak.inference.mixture import new_groups
 from stickbreak.inference.mixture.predictive import Predictor
 from stickbreak.inference.posterior import Arrays
 from stickbreak.mixture_fit import MixtureFit
@@ -59,7 +60,7 @@ class GroupedFit(MixtureFit):
         else:
             tables = self._cluster_predictor_for(new)[0].states["group_table"]
             paths = names.locate(self._ungrouped(new)[1])[1]
-        draws = np.exp(tables) @ clusters.mapping(overlap)
+        draws = np.exp(tables) @ mapping(overlap)
         if quantile is not None:
             require_probability(quantile)
         index = pd.MultiIndex.from_tuples(

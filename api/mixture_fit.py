@@ -9,16 +9,18 @@ import pandas as pd
 import xarray as xr
 from jaxtyping import Float, Int
 
+from stickbreak.component_fit import ComponentFit
 from stickbreak.inference.comparison import waic
-from stickbreak.inference.mixture import checks, clusters, invariants
-from stickbreak.inference.mixture import run as inference
+from stickbreak.inference.components import run as inference
+from stickbreak.inference.components import summaries
+from stickbreak.inference.components.states import large_size
+from stickbreak.inference.mixture import checks, clusters
 from stickbreak.inference.mixture.predictive import Predictor
-from stickbreak.inference.posterior import Arrays, Posterior
+from stickbreak.inference.posterior import Arrays
 from stickbreak.inference.workers import Progress
 from stickbreak.models.base import InputError, NDArray, require_count
 from stickbreak.models.mixture import DPMixture, PreparedMixture
-from stickbreak.models.table import Schema
-from stickbreak.results import NO_MODEL, POINTWISE_CELLS, Fit, Run, require_probability
+from stickbreak.results import POINTWISE_CELLS, require_probability
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,7 +30,7 @@ _SCORED_ROWS = 2000
 _BAND_DRAWS = 1000
 
 
-class MixtureFit(Fit):
+class MixtureFit(ComponentFit[DPMixture, PreparedMixture]):
     """Clusters are numbered from 0, largest first. Rows and densities are in the data's own units."""
 
     quantity_words: ClassVar[Mapping[str, str]] = {
@@ -39,68 +41,20 @@ class MixtureFit(Fit):
         "mean_log_likelihood": "mean log-likelihood",
     }
 
-    def __init__(
-        self,
-        run: Run,
-        schema: Schema,
-        values: Float[NDArray, "N D"],
-        model: DPMixture | None,
-        prepared: PreparedMixture | None,
-    ) -> None:
-        super().__init__(run)
-        self.schema, self.values, self._model, self._prepared = schema, values, model, prepared
-
     def attach(self, model: DPMixture) -> None:
-        """Give a loaded fit the model that its file could not hold."""
         self._model, self._prepared = model, model.prepare_values(self.values, self.schema)
 
-    @property
-    def has_model(self) -> bool:
-        """False for a file made with the user's own family or prior, until it is loaded with `model=`."""
-        return self._prepared is not None
-
-    @property
-    def model(self) -> DPMixture:
-        if self._model is None:
-            raise InputError(NO_MODEL)
-        return self._model
-
-    @property
-    def prepared(self) -> PreparedMixture:
-        if self._prepared is None:
-            raise InputError(NO_MODEL)
-        return self._prepared
-
-    @property
-    def columns(self) -> list[str]:
-        """The columns that were modelled."""
-        return list(self.schema.columns)
-
-    @property
-    def left_out(self) -> dict[str, str]:
-        """The other columns, each with the reason."""
-        return dict(self.schema.left_out)
-
     def describe_data(self) -> str:
-        left_out = ", ".join(f"{name} ({reason})" for name, reason in self.left_out.items())
-        return f"{len(self.values):,} rows. Columns used: {', '.join(self.columns)}." + (
-            f" Left out: {left_out}." if left_out else ""
-        )
+        return f"{len(self.values):,} rows. {self._describe_columns()}"
 
     @property
     def large_size(self) -> int:
         """The number of rows from which a cluster counts in `num_large_clusters`."""
-        return invariants.large_size(int((~np.isnan(self.values)).any(1).sum()))
+        return large_size(int((~np.isnan(self.values)).any(1).sum()))
 
     def num_clusters(self, min_size: int = 1) -> pd.Series:
         """The posterior probability of each number of clusters with at least `min_size` rows."""
-        require_count("min_size", min_size)
-        posterior = self.run.posterior
-        counted = (
-            posterior.quantities["num_clusters"] if min_size == 1 else (posterior.states["counts"] >= min_size).sum(-1)
-        )
-        shares = pd.Series(counted.ravel(), name="clusters").value_counts(normalize=True)
-        return shares.sort_index().rename("probability")
+        return self._number_in_use("clusters", min_size)
 
     @cached_property
     def clustering(self) -> clusters.Clustering:
@@ -118,7 +72,8 @@ class MixtureFit(Fit):
 
     @cached_property
     def cluster_table(self) -> pd.DataFrame:
-        return clusters.summarise(self._cluster_predictor(), self.clustering)
+        states = self._cluster_predictor().states
+        return summaries.summarise(self.prepared, states, np.exp(states["log_weights"]), self.clustering.overlap)
 
     def clusters(self) -> pd.DataFrame:
         """Each cluster's weight and parameters, with 90% intervals."""
@@ -126,15 +81,8 @@ class MixtureFit(Fit):
 
     def components(self, draws: int = 1000) -> xr.Dataset:
         """Evenly spaced draws of every stick's weight and parameters. Their order changes between draws."""
-        predictor = self._predictor(draws)
-        variables: dict[str, Any] = {"weight": (("sample", "stick"), np.exp(predictor.states["log_weights"]))}
-        coords = {}
-        for name, value in predictor.describe().items():
-            axes = [f"{name}_{axis}" for axis in ("column", "column_2", "column_3")[: value.ndim - 2]]
-            variables[name] = (("sample", "stick", *axes), value)
-            for axis, width in zip(axes, value.shape[2:], strict=True):
-                coords[axis] = clusters.parameter_labels(self.prepared, name, width)
-        return xr.Dataset(variables, coords)
+        states = self._predictor(draws).states
+        return self._components(states, {"weight": (("sample", "stick"), np.exp(states["log_weights"]))})
 
     def coclustering(self, rows: Sequence[int] | NDArray | None = None) -> Float[NDArray, "n n"]:
         """The probability that two rows share a cluster, for all rows or for those at the given positions."""
@@ -152,7 +100,7 @@ class MixtureFit(Fit):
     def predict_proba(self, new: Any) -> Float[NDArray, "M C"]:
         """Each new row's probability of each cluster. What is short of 1 is the chance of a new cluster."""
         predictor, values = self._cluster_predictor_for(new)
-        return np.hstack(list(predictor.memberships(values, clusters.mapping(self.clustering.overlap)))).T
+        return np.hstack(list(predictor.memberships(values, summaries.mapping(self.clustering.overlap)))).T
 
     def log_predictive(self, new: Any, draws: int | None = None) -> Float[NDArray, "M"]:
         """Each new row's log density, averaged over the posterior, with missing cells summed out."""
@@ -245,21 +193,11 @@ class MixtureFit(Fit):
     def _observed(self) -> Arrays:
         return {"obs": self.values}
 
-    def _axes(self) -> tuple[dict[str, list[str]], dict[str, Any]]:
-        coords = {"column": self.columns, "probe": range(len(self.info["probe_rows"]))}
-        return {"log_density": ["probe"], "obs": ["row", "column"]}, coords
-
-    def _is_small(self) -> bool:
-        kept = self.run.posterior.states["counts"][..., 0].size
-        return self.has_model and kept * len(self.values) <= POINTWISE_CELLS
-
     def _pointwise_tree(self) -> xr.DataTree:
-        posterior = self.run.posterior
-        chains, draws = posterior.states["counts"].shape[:2]
-        tree, rows = self.to_tree(posterior.stride), self.prepared.informative
-        pointwise = self._predictor(chains * draws).at(rows).log_densities(self.values[rows]).reshape(chains, draws, -1)
-        coords = {"chain": range(chains), "draw": range(draws), "row": rows}
-        tree["log_likelihood"] = xr.Dataset({"obs": (tuple(coords), pointwise)}, coords)
+        posterior, rows = self.run.posterior, self.prepared.informative
+        tree = self._with_log_likelihood(
+            self._predictor(self._kept_draws).at(rows).log_densities(self.values[rows]), rows
+        )
         if self.values.size * checks.REPLICATES <= POINTWISE_CELLS:
             copies = checks.replicate(self.prepared, posterior, len(self.values))[1][None]
             axes = {
@@ -270,6 +208,3 @@ class MixtureFit(Fit):
             }
             tree["posterior_predictive"] = xr.Dataset({"obs": (tuple(axes), copies)}, axes)
         return tree
-
-    def _extended(self, draws: int, progress: Progress) -> Posterior:
-        return inference.extend(self.model, self.prepared, self.run.method, self.run.posterior, draws, progress)

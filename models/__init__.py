@@ -3,12 +3,14 @@
 from stickbreak.models.base import InputError
 from stickbreak.models.chain.distributions import HiddenMarkov
 from stickbreak.models.corpus import Corpus
+from stickbreak.models.families.autoregressive import Autoregressive
 from stickbreak.models.families.base import ConjugateFamily, Family
 from stickbreak.models.families.counts import NegativeBinomial, Poisson
 from stickbreak.models.families.discrete import Bernoulli, Categorical, Multinomial
 from stickbreak.models.families.gaussian import Gaussian, StudentT
 from stickbreak.models.families.product import Product
 from stickbreak.models.grouped import HDPMixture
+from stickbreak.models.hmm import HMM, InfiniteHMM
 from stickbreak.models.mixture import DPMixture
 from stickbreak.models.rows import Rows
 from stickbreak.models.sticks import StickBreaking, expected_clusters
@@ -17,7 +19,9 @@ from stickbreak.models.vocabulary import Stream, Vocabulary
 
 __all__ = [
     "HDP",
+    "HMM",
     "LDA",
+    "Autoregressive",
     "Bernoulli",
     "Categorical",
     "ConjugateFamily",
@@ -27,6 +31,7 @@ __all__ = [
     "Gaussian",
     "HDPMixture",
     "HiddenMarkov",
+    "InfiniteHMM",
     "InputError",
     "Multinomial",
     "NegativeBinomial",

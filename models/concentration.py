@@ -1,5 +1,6 @@
 """Positive settings that are either a fixed number or a NumPyro prior."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,15 @@ def check(name: str, setting: Any) -> None:
         raise InputError(f"{name} must be one number or a NumPyro distribution")
     else:
         require_positive(name, setting)
+
+
+def check_share(name: str, setting: Any) -> None:
+    if is_learned(setting):
+        low, high = getattr(setting.support, "lower_bound", -1), getattr(setting.support, "upper_bound", 2)
+        if setting.shape() or low < 0 or high > 1:
+            raise InputError(f"the prior of {name} must be on one number between 0 and 1")
+    elif not (isinstance(setting, Real) and 0 <= float(setting) < 1):
+        raise InputError(f"{name} must be at least 0 and below 1, or a NumPyro distribution, not {setting!r}")
 
 
 def gamma_prior(shape: float, rate: float) -> dist.Distribution:

@@ -109,7 +109,7 @@ def is_dict_of_groups(data: Any, columns: Sequence[str]) -> bool:
     return isinstance(data, dict) and columns[-1] not in data and any(np.ndim(group) > 1 for group in data.values())
 
 
-def ungroup(data: Any, columns: Sequence[str]) -> tuple[Any, pd.DataFrame]:
+def ungroup(data: Any, columns: Sequence[str], noun: str = "group") -> tuple[Any, pd.DataFrame]:
     """One table of all rows, and their group labels as text. The groups of a list are named by position."""
     if not (is_list_of_groups(data) or is_dict_of_groups(data, columns)):
         frame = as_frame(data)[0]
@@ -118,7 +118,7 @@ def ungroup(data: Any, columns: Sequence[str]) -> tuple[Any, pd.DataFrame]:
         for name in columns:
             if (blank := labels[name].isna()).any():
                 raise InputError(
-                    f"column {name!r}, {frame.index.name or 'row'} {frame.index[blank.argmax()]}: no group"
+                    f"column {name!r}, {frame.index.name or 'row'} {frame.index[blank.argmax()]}: no {noun}"
                 )
         return frame.drop(columns=list(columns)), labels
     if len(columns) > 1:
@@ -130,10 +130,10 @@ def ungroup(data: Any, columns: Sequence[str]) -> tuple[Any, pd.DataFrame]:
             frame, named = as_frame(group)
             if frames and set(frame.columns) != set(frames[0].columns):
                 raise InputError(
-                    f"its columns are {', '.join(frame.columns)}, unlike those of group {next(iter(groups))!r}"
+                    f"its columns are {', '.join(frame.columns)}, unlike those of {noun} {next(iter(groups))!r}"
                 )
         except InputError as error:
-            raise InputError(f"group {key!r}: {error}") from None
+            raise InputError(f"{noun} {key!r}: {error}") from None
         frames.append(frame)
     table = pd.concat(frames, ignore_index=True)
     names = np.repeat(as_labels(pd.Series(list(groups))).to_numpy(), list(map(len, frames)))

@@ -9,16 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 from scipy import optimize, stats
 
 from stickbreak.models import concentration as settings
 from stickbreak.models import kernel
 from stickbreak.models.base import InputError, Module, NDArray, Sites, require_positive
-from stickbreak.models.families.base import Family
+from stickbreak.models.families.base import Family, column_names, require_family
 from stickbreak.models.families.gaussian import Gaussian
 from stickbreak.models.hierarchy import Grouping, Hierarchy
+from stickbreak.models.prepared import Prepared
 from stickbreak.models.random import categorical
 from stickbreak.models.rows import Rows
 from stickbreak.models.sticks import DEFAULT_TRUNCATION, StickBreaking, expected_clusters
@@ -55,9 +55,7 @@ class MixtureProgram(Module):
         log_weights = numpyro.sample("log_weights", self.sticks(concentration))
         if self.hierarchy:
             log_weights = self.hierarchy.prior(log_weights)
-        means, scales = self.family.hyperprior()
-        hyper = numpyro.sample("hyper", dist.Normal(means, scales).to_event(1)) if len(means) else jnp.zeros(0)
-        return log_weights, self.family.prior(self.truncation, hyper)
+        return log_weights, self.family.sample_components(self.truncation)
 
     def __call__(self, rows: Rows) -> tuple[Float[Array, "*G T"], Sites]:
         log_weights, params = self.prior()
@@ -79,24 +77,11 @@ class Groups(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class PreparedMixture:
+class PreparedMixture(Prepared):
     """A mixture together with its data."""
 
     program: MixtureProgram
-    schema: Schema
-    values: Float[NDArray, "N D"]
-    """In the data's units, with NaN for a missing cell."""
     groups: Groups | None = None
-
-    @cached_property
-    def informative(self) -> Int[NDArray, "M"]:
-        """The rows with at least one cell. The others cannot change the posterior, so inference skips them."""
-        return np.flatnonzero(~np.isnan(self.values).all(1))
-
-    @cached_property
-    def fill(self) -> Float[NDArray, "D"]:
-        middle = [np.nanquantile(column, 0.5, method="lower") for column in self.values.T]
-        return self.standardise(np.array(middle))
 
     @cached_property
     def rows(self) -> Rows:
@@ -108,20 +93,8 @@ class PreparedMixture:
     def pack_rows(self, rows: Int[NDArray, "M"], size: int | None = None) -> Rows:
         return self.pack(self.values[rows], size, self.groups_at(rows))
 
-    def standardise(self, values: Float[NDArray, "*N D"]) -> Float[NDArray, "*N D"]:
-        centre, spread = self.program.family.units()
-        return np.asarray((values - centre) / spread)
-
-    def filled(self, values: Float[NDArray, "N D"]) -> Float[NDArray, "N D"]:
-        """Rows in standard units, with their column's median in missing cells."""
-        return np.where(np.isnan(values), self.fill, self.standardise(values))
-
     def pack(self, values: Float[NDArray, "N D"], size: int | None = None, groups: NDArray | None = None) -> Rows:
         return Rows.pack(self.standardise(values), self.fill, size, groups)
-
-    def log_jacobian(self, values: Float[NDArray, "N D"]) -> Float[NDArray, "N"]:
-        """What turns a row's log density in standard units into one in the data's units."""
-        return np.asarray(~np.isnan(values) @ -np.log(self.program.family.units()[1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,8 +119,7 @@ class DPMixture:
     columns: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.family, Family):
-            raise InputError(f"family must be an instance such as Gaussian(), not {self.family!r}")
+        require_family(self.family)
         if self.concentration is not None and self.expected_clusters is not None:
             raise InputError("give concentration or expected_clusters, not both")
         settings.check("concentration", self.concentration)
@@ -157,11 +129,7 @@ class DPMixture:
         if self.truncation is not None and self.truncation not in range(2, MAX_TRUNCATION + 1):
             raise InputError(f"truncation must be a whole number from 2 to {MAX_TRUNCATION}, not {self.truncation}")
         object.__setattr__(self, "truncation", self.truncation and int(self.truncation))
-        if self.columns is not None:
-            names = tuple(map(str, [self.columns] if isinstance(self.columns, str) else self.columns))
-            if not names or len(set(names)) < len(names) or self.family.named_columns():
-                raise InputError("columns must list each column once, and a Product names its own")
-            object.__setattr__(self, "columns", names)
+        object.__setattr__(self, "columns", column_names(self.columns, self.family))
 
     def __repr__(self) -> str:
         if self.expected_clusters is not None:
@@ -170,6 +138,10 @@ class DPMixture:
             prior = f"concentration={settings.show(self._concentration(0))}"
         given = (f", {name}={getattr(self, name)}" for name in ("discount", "truncation") if getattr(self, name))
         return f"DPMixture({self.family!r}, {prior}{''.join(given)})"
+
+    @property
+    def fixed_truncation(self) -> int | None:
+        return self.truncation
 
     def prepare(self, data: Any) -> PreparedMixture:
         """Check the data, choose their columns and scale the prior to them."""
@@ -201,9 +173,7 @@ class DPMixture:
             log_weights, params = program(prepared.rows)
             numpyro.factor("units", prepared.log_jacobian(prepared.values).sum())
         numpyro.deterministic("weights", jnp.exp(log_weights))
-        for name, value in program.family.describe(params).items():
-            if name not in params:
-                numpyro.deterministic(name, value)
+        program.family.show(params)
 
     def _concentration(self, num_rows: int) -> Any:
         mean = 1.0 if self.expected_clusters is None else self._mean_for(self.expected_clusters, num_rows)

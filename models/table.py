@@ -17,7 +17,7 @@ from stickbreak.models.base import InputError, NDArray
 from stickbreak.models.families.base import Family
 
 MAX_SPARSE_CELLS = 100_000_000
-_RESULT_NAME = re.compile(r"(fit_)*(cluster|uncertainty|log_density)")
+_RESULT_NAME = re.compile(r"(fit_)*(cluster|state|uncertainty|log_density|change_probability)")
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(.*[\s_.-])?(id|uid|key)|id[\s_.-].*|#|no\.?|nr\.?|index|idx|row[\s_.]?(names?|number|no)?|unnamed: \d+|)"
     r"|.*[a-z](Id|ID)"
@@ -72,16 +72,21 @@ class Schema:
         """For each column, why it would not be modelled unless asked for, or None."""
         frame, named = as_frame(data)
         reasons = {name: _reason_to_skip(frame[name], family, named and frame.shape[1] > 1) for name in frame}
-        if {"cluster", "uncertainty"} <= set(frame):
+        if {"cluster", "uncertainty"} <= set(frame) or {"change_probability", "uncertainty"} <= set(frame):
             reasons |= {name: "an earlier fit's result" for name in frame if _RESULT_NAME.fullmatch(name)}
         return reasons
 
     @classmethod
-    def infer(cls, data: Any, family: Family, columns: Sequence[str] | None = None) -> Self:
+    def infer(
+        cls, data: Any, family: Family, columns: Sequence[str] | None = None, skipped: dict[str, str] | None = None
+    ) -> Self:
+        """`skipped` has further columns to leave out unless asked for, with the reasons."""
         frame, named = as_frame(data)
         chosen = family.named_columns() or columns
         if chosen is None:
-            left_out = {name: reason for name, reason in cls.reasons_to_skip(data, family).items() if reason}
+            left_out = (skipped or {}) | {
+                name: reason for name, reason in cls.reasons_to_skip(data, family).items() if reason
+            }
             chosen = [name for name in frame if name not in left_out]
             if not chosen:
                 listed = ", ".join(f"{name!r} ({reason})" for name, reason in left_out.items())
@@ -118,15 +123,15 @@ class Schema:
                 labels = as_labels(column)
                 seen = ", ".join(levels[:8]) + ", ..." * (len(levels) > 8)
                 codes = pd.Index(levels).get_indexer(labels)
-                _refuse(column, labels.notna().to_numpy() & (codes < 0), f"a label that the fit has seen ({seen})")
+                refuse_cells(column, labels.notna().to_numpy() & (codes < 0), f"a label that the fit has seen ({seen})")
                 values[:, index] = np.where(codes < 0, np.nan, codes)
                 continue
             values[:, index] = numbers = _as_numbers(column)
-            _refuse(column, np.isnan(numbers) & ~_is_blank(column), "a number")
-            _refuse(column, np.isinf(numbers), "finite")
+            refuse_cells(column, np.isnan(numbers) & ~_is_blank(column), "a number")
+            refuse_cells(column, np.isinf(numbers), "finite")
             if family is not None:
                 owner = family.for_column(index)
-                _refuse(column, ~np.isnan(numbers) & ~owner.accepts(numbers), owner.expects)
+                refuse_cells(column, ~np.isnan(numbers) & ~owner.accepts(numbers), owner.expects)
         return values
 
     def decode(self, values: Float[NDArray, "N D"]) -> pd.DataFrame:
@@ -144,7 +149,7 @@ def require_columns(frame: pd.DataFrame, names: Sequence[str]) -> None:
         )
 
 
-def _refuse(column: pd.Series, bad: NDArray, expected: str) -> None:
+def refuse_cells(column: pd.Series, bad: NDArray, expected: str) -> None:
     if bad.any():
         row = int(bad.argmax())
         place = f"{column.index.name or 'row'} {column.index[row]}"

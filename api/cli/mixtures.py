@@ -10,7 +10,7 @@ import pandas as pd
 from stickbreak import models, wording
 from stickbreak.cli.jobs import Job, read_table, refuse_options, with_results
 from stickbreak.grouped_fit import GroupedFit
-from stickbreak.inference.mixture.run import check_method, default_method
+from stickbreak.inference.components.run import check_method, default_method
 from stickbreak.io.tables import Table
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import InputError

@@ -6,9 +6,11 @@ from typing import Any, NoReturn
 import pandas as pd
 from scipy import sparse
 
+from stickbreak.component_fit import ComponentFit
 from stickbreak.function_fit import FunctionFit
 from stickbreak.grouped_fit import GroupedFit
 from stickbreak.inference.function import Function, Invariants
+from stickbreak.inference.markov.segmentation import Segmentation
 from stickbreak.inference.mixture.clusters import Clustering
 from stickbreak.inference.posterior import Arrays
 from stickbreak.inference.topics.alignment import Alignment
@@ -17,9 +19,12 @@ from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import InputError
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.hierarchy import Grouping
+from stickbreak.models.markov import PreparedMarkov
 from stickbreak.models.mixture import Groups, PreparedMixture
+from stickbreak.models.sequences import Layout
 from stickbreak.models.table import Schema
 from stickbreak.results import Fit, Run, fingerprint
+from stickbreak.sequence_fit import SequenceFit
 from stickbreak.topic_fit import Lexicon, TopicFit, corpus_fingerprint
 
 
@@ -27,10 +32,15 @@ def contents(fit: Fit) -> tuple[dict[str, Any], dict[str, Arrays]]:
     """Entries of the JSON header, and groups of arrays."""
     if isinstance(fit, TopicFit):
         return _topic_contents(fit)
-    if not isinstance(fit, MixtureFit):
+    if not isinstance(fit, MixtureFit | SequenceFit):
         return {}, {}
-    saved = {"schema": asdict(fit.schema), "clusters": fit.cluster_table.to_dict("list")}
+    saved: dict[str, Any] = {"schema": asdict(fit.schema)}
     saved |= _specs(model=fit.model, program=fit.prepared.program) if fit.has_model else {}
+    if isinstance(fit, SequenceFit):
+        saved |= {"states": fit.state_table.to_dict("list"), "names": fit.layout.names, "form": fit.layout.form}
+        layout = {"lengths": fit.layout.lengths, "rows": fit.layout.rows}
+        return {"sequences": saved}, {"segmentation": fit.point_estimate._asdict(), "layout": layout}
+    saved["clusters"] = fit.cluster_table.to_dict("list")
     saved |= {"grouping": asdict(fit.groups.names)} if isinstance(fit, GroupedFit) else {}
     return {"mixture": saved}, {"clustering": fit.clustering._asdict()}
 
@@ -58,11 +68,12 @@ def _topic_contents(fit: TopicFit) -> tuple[dict[str, Any], dict[str, Arrays]]:
 def rebuild(run: Run, header: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
     if "topics" in header:
         return _rebuild_topics(run, header["topics"], groups)
+    if "sequences" in header:
+        return _rebuild_sequences(run, header["sequences"], groups)
     if "mixture" not in header:
         return FunctionFit(run, groups.get("observed_data", {}), None)
     saved, observed = header["mixture"], groups["observed_data"]
-    schema = Schema(**{name: specs.decode(v) if isinstance(v, list) else v for name, v in saved["schema"].items()})
-    names = saved.get("grouping")
+    schema, names = _schema(saved), saved.get("grouping")
     grouped = (
         Groups(Grouping(**{name: specs.decode(v) for name, v in names.items()}), observed["group"]) if names else None
     )
@@ -71,6 +82,20 @@ def rebuild(run: Run, header: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
     parts = run, schema, observed["obs"], specs.decode(saved.get("model")), prepared
     fit = GroupedFit(*parts, grouped) if grouped else MixtureFit(*parts)
     fit.clustering, fit.cluster_table = Clustering(**groups["clustering"]), pd.DataFrame(saved["clusters"])
+    return fit
+
+
+def _schema(saved: dict[str, Any]) -> Schema:
+    return Schema(**{name: specs.decode(v) if isinstance(v, list) else v for name, v in saved["schema"].items()})
+
+
+def _rebuild_sequences(run: Run, saved: dict[str, Any], groups: dict[str, Arrays]) -> SequenceFit:
+    layout = Layout(names=tuple(saved["names"]), form=saved["form"], **groups["layout"])
+    schema, program = _schema(saved), specs.decode(saved.get("program"))
+    values = groups["observed_data"]["obs"][layout.rows]
+    prepared = PreparedMarkov(program, schema, values, layout) if program else None
+    fit = SequenceFit(run, schema, values, specs.decode(saved.get("model")), prepared, layout=layout)
+    fit.point_estimate, fit.state_table = Segmentation(**groups["segmentation"]), pd.DataFrame(saved["states"])
     return fit
 
 
@@ -104,7 +129,7 @@ def reunite(fit: Fit, model: Any, data: Any, invariants: Invariants) -> Fit:
         return FunctionFit(fit.run, fit.observed, function)
     if model is not None and repr(model) != fit.run.model_name:
         raise InputError(f"the file was fitted with {fit.run.model_name}, not {model!r}")
-    if isinstance(fit, MixtureFit) and model is not None and not fit.has_model:
+    if isinstance(fit, ComponentFit) and model is not None and not fit.has_model:
         fit.attach(model)
     if isinstance(fit, TopicFit):
         if model is not None:

@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 from stickbreak import models
 from stickbreak.inference.methods import NUTS, SVI, Gibbs
 from stickbreak.models.hierarchy import Hierarchy
+from stickbreak.models.markov import MarkovProgram
 from stickbreak.models.mixture import MixtureProgram
 
 _DATACLASSES: dict[str, Any] = {
@@ -17,11 +18,13 @@ _DATACLASSES: dict[str, Any] = {
         *(NUTS, SVI, Gibbs, models.DPMixture, MixtureProgram, models.Gaussian, models.StudentT, models.Poisson),
         *(models.NegativeBinomial, models.Categorical, models.Bernoulli, models.Multinomial),
         *(models.HDPMixture, Hierarchy, models.HDP, models.LDA, models.Vocabulary),
+        *(models.InfiniteHMM, models.HMM, MarkovProgram, models.Autoregressive),
     )
 }
 _PRIORS: dict[str, Any] = {
     cls.__name__: cls
     for cls in (
+        dist.Beta,
         dist.Gamma,
         dist.Exponential,
         dist.LogNormal,

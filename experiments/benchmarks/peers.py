@@ -17,7 +17,7 @@ from numpyro.infer import MCMC, NUTS
 from scipy import special, stats
 from sklearn.mixture import BayesianGaussianMixture
 
-from stickbreak.inference.mixture.invariants import large_size
+from stickbreak.inference.components.states import large_size
 from stickbreak.models.base import NDArray
 
 CHAINS, WARMUP, DRAWS = 2, 1000, 2000

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import digamma
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from stickbreak.inference.gibbs.scalars import lattice_step, log_scale_prior
@@ -18,15 +19,35 @@ _LATTICE_STEPS = 6
 
 
 def count_tables(
-    key: PRNGKeyArray, customers: Float[Array, "G T"], shapes: Float[Array, "G T"], most: int
+    key: PRNGKeyArray,
+    customers: Float[Array, "G T"],
+    shapes: Float[Array, "G T"],
+    most: int,
+    part: Float[Array, "G T"] | None = None,
 ) -> Float[Array, "G T"]:
-    """Customer i + 1 of a dish opens a table with probability shape / (shape + i). There are at most `most`."""
+    """Customer i + 1 of a dish opens a table with probability shape / (shape + i). There are at most `most`.
+
+    With `part`, only the tables owed to that part of the shape are counted, among those that the same key gives.
+    """
     counts = customers.ravel().astype(int)
     ends = jnp.cumsum(counts)
     cell = jnp.cumsum(jnp.zeros(most, int).at[ends].add(1, mode="drop"))
-    before, shape = np.arange(most) - (ends - counts)[cell], shapes.ravel()[cell]
-    opens = jax.random.uniform(key, (most,)) * (shape + before) <= shape
+    before, shape = jnp.arange(most) - (ends - counts)[cell], shapes.ravel()[cell]
+    opens = jax.random.uniform(key, (most,)) * (shape + before) <= (shape if part is None else part.ravel()[cell])
     return jax.ops.segment_sum(1.0 * opens, cell, len(counts)).reshape(customers.shape)
+
+
+def expected_tables(
+    _: PRNGKeyArray,
+    customers: Float[Array, "G T"],
+    shapes: Float[Array, "G T"],
+    part: Float[Array, "G T"] | None = None,
+) -> Float[Array, "G T"]:
+    """The mean of `count_tables`, whose cost does not grow with the customers."""
+    tables = jnp.where(
+        customers > 0, 1 + shapes * (digamma(shapes + jnp.maximum(customers, 1)) - digamma(shapes + 1)), 0
+    )
+    return tables if part is None else jnp.where(part < shapes, tables * part / shapes, tables)
 
 
 def redraw_concentrations(

@@ -18,6 +18,7 @@ import numpy as np
 from jax.scipy.special import gammaln
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from stickbreak.inference.gibbs.components import Clusters
 from stickbreak.models.families.base import ConjugateFamily
 from stickbreak.models.random import categorical, log_gamma
 from stickbreak.models.rows import Rows
@@ -29,11 +30,6 @@ _MOST_BORROWED_ROWS = 50.0
 _SHARE_POWER = 0.5
 _LARGEST_CHANCE = 0.95
 _SPLIT_SHARE = 0.5
-
-
-class Clusters(NamedTuple):
-    counts: Float[Array, "K"]
-    statistics: Float[Array, "K F"]
 
 
 class Partition(NamedTuple):
@@ -99,7 +95,7 @@ def carve(key: PRNGKeyArray, now: Partition) -> Proposal:
     splitting, total = kind < _SPLIT_SHARE, counts.sum()
     small = categorical(cluster_key, jnp.where(splitting, counts, counts > 0)[:, None])[0]
     rank = jnp.floor(place * counts[small]).astype(int)
-    anchor = _nth_row(now.labels == small, rank)
+    anchor = nth_row(now.labels == small, rank)
     candidates = (uniforms[4:] * total).astype(int)
     block, position = jnp.divmod(jnp.append(anchor, candidates), now.labels.shape[1])
     values = jnp.asarray(now.rows.values)[block, :, position]
@@ -132,7 +128,7 @@ def carve(key: PRNGKeyArray, now: Partition) -> Proposal:
     return _proposal(now, anchors, halves, log_ratio, splitting == (large == small))
 
 
-def _nth_row(members: Bool[Array, "blocks B"], rank: Array) -> Array:
+def nth_row(members: Bool[Array, "blocks B"], rank: Array) -> Array:
     by_block = jnp.cumsum(members.sum(1))
     block = (by_block <= rank).sum()
     within = jnp.cumsum(members[block]) + by_block[block] - members[block].sum()

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
+from stickbreak.inference.components.states import MONITORED_ROWS, PROBES, large_size
 from stickbreak.inference.gibbs.mixture import State
 from stickbreak.inference.posterior import Draw, spread
 from stickbreak.models import kernel
@@ -15,22 +16,17 @@ from stickbreak.models.concentration import is_learned
 from stickbreak.models.mixture import MixtureProgram, PreparedMixture
 from stickbreak.models.rows import Rows, block_size
 
-LARGE_SHARE = 0.02
-_PROBES = 7
-_SHARED = ("log_weights", "hyper", "counts", "group_table", "group_concentrations")
-_MONITORED_ROWS = 512
-
-
-def large_size(num_rows: int) -> int:
-    """The size from which a cluster counts as large."""
-    return min(num_rows, max(2, int(np.ceil(LARGE_SHARE * num_rows))))
-
 
 def monitored_rows(prepared: PreparedMixture) -> tuple[Int[NDArray, "M"], Int[NDArray, "P"]]:
     """Rows evenly spread along the first column, and the positions among them of the few that are probes."""
     order = prepared.informative[np.argsort(prepared.values[prepared.informative, 0], kind="stable")]
-    rows = order[spread(_MONITORED_ROWS, len(order))]
-    return rows, spread(_PROBES, len(rows))
+    rows = order[spread(MONITORED_ROWS, len(order))]
+    return rows, spread(PROBES, len(rows))
+
+
+def probe_rows(prepared: PreparedMixture) -> Int[NDArray, "P"]:
+    rows, probes = monitored_rows(prepared)
+    return np.asarray(rows[probes])
 
 
 class Monitor(NamedTuple):
@@ -66,8 +62,3 @@ def record(program: MixtureProgram, monitor: Monitor, state: State) -> Draw:
         if is_learned(program.hierarchy.concentration):
             learned["group_concentration"] = program.hierarchy.by_level(state.groups.concentrations)
     return Draw(quantities | learned, {"last_stick_occupied": state.counts[-1] > 0}, kept | state.params)
-
-
-def parameters(states: dict[str, Any]) -> dict[str, Any]:
-    """The family's sites among recorded states."""
-    return {name: value for name, value in states.items() if name not in _SHARED}

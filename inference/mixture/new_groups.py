@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from stickbreak.inference.components.states import parameters
 from stickbreak.inference.gibbs.mixture import count_labels
-from stickbreak.inference.mixture.invariants import parameters
 from stickbreak.inference.mixture.predictive import Predictor
 from stickbreak.models.base import NDArray, float64
 from stickbreak.models.dirichlet import sample_log_dirichlet

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.special import logsumexp
 
+from stickbreak.inference.components.states import default_draws, parameters
 from stickbreak.inference.gibbs.mixture import draw_labels
-from stickbreak.inference.mixture.invariants import parameters
 from stickbreak.inference.posterior import Arrays, Posterior
 from stickbreak.inference.workers import Progress, in_parallel
 from stickbreak.models import kernel
@@ -23,11 +23,6 @@ from stickbreak.models.rows import Rows, block_size
 
 _SMALL_BLOCK = 128
 _BLOCKS_AT_ONCE = 16
-
-
-def default_draws(num_rows: int) -> int:
-    """How many draws a prediction averages. The more rows were fitted, the less the draws differ."""
-    return int(np.clip(2e6 / num_rows, 20, 4000))
 
 
 @dataclass(frozen=True)
@@ -113,21 +108,10 @@ class Predictor:
                 + spread * np.asarray(_simulate(program, self.states, self.groups, like, new_seed(rng, len(self))))
             )
 
-    def describe(self) -> Arrays:
-        """The components' parameters in the data's units, with leading axes (S, T)."""
-        with float64():
-            described: Arrays = jax.device_get(_describe(self._family, self.states))
-        return described
-
 
 @jax.jit
 def _coefficients(family: Family, states: Arrays) -> Any:
     return jax.lax.map(family.coefficients, parameters(states))
-
-
-@jax.jit
-def _describe(family: Family, states: Arrays) -> Any:
-    return jax.lax.map(family.describe, parameters(states))
 
 
 @jax.jit

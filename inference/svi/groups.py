@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import digamma
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from stickbreak.inference.gibbs.franchise import redraw_top_concentration
+from stickbreak.inference.gibbs.franchise import expected_tables, redraw_top_concentration
 from stickbreak.inference.gibbs.groups import GroupState, first_groups, redraw_groups, seat
 from stickbreak.inference.gibbs.mixture import State
-from stickbreak.inference.svi import conjugate
-from stickbreak.inference.svi.conjugate import Expected, Guide, Outcome
-from stickbreak.inference.svi.search import Search
+from stickbreak.inference.svi.conjugate import Guide
+from stickbreak.inference.svi.memoized import Expected, Outcome, expected_coefficients
+from stickbreak.inference.svi.mixture_search import MixtureSearch
 from stickbreak.models import concentration, kernel
 from stickbreak.models.random import as_key, new_seed
 from stickbreak.models.rows import Rows
@@ -35,14 +34,10 @@ class Weights(NamedTuple):
     groups: GroupState
 
 
-def _expected_tables(_: PRNGKeyArray, customers: Array, shapes: Array) -> Array:
-    return jnp.where(customers > 0, 1 + shapes * (digamma(shapes + jnp.maximum(customers, 1)) - digamma(shapes + 1)), 0)
-
-
 def _redrawn(key: PRNGKeyArray, program: Any, weights: Weights) -> Weights:
     round_key, seat_key, top_key, sticks_key, groups_key = jax.random.split(key, 5)
     counts = jnp.floor(weights.counts + jax.random.uniform(round_key, weights.counts.shape))
-    concentrations, customers = seat(seat_key, program.hierarchy, weights.groups, counts, _expected_tables)
+    concentrations, customers = seat(seat_key, program.hierarchy, weights.groups, counts, expected_tables)
     top = redraw_top_concentration(top_key, program.concentration, 0.0, weights.concentration, customers[0])
     log_weights = program.sticks(top).sample_posterior(sticks_key, customers[0])
     return Weights(
@@ -80,7 +75,7 @@ def _window(
     return after
 
 
-def refine(search: Search, outcome: Outcome, guide: Guide, steps: int | None) -> tuple[Outcome, Guide, Weights]:
+def refine(search: MixtureSearch, outcome: Outcome, guide: Guide, steps: int | None) -> tuple[Outcome, Guide, Weights]:
     """Go on from the pooled guide for `steps` steps, or until the rows' density levels off."""
     program: Any = search.program
     groups, count = first_groups(program.hierarchy, program.truncation), len(search.batches.weight)
@@ -98,7 +93,7 @@ def refine(search: Search, outcome: Outcome, guide: Guide, steps: int | None) ->
         search.progress.advance(taken)
     search.steps += done - first
     statistics, weights = jax.device_get(carry)
-    coefficients = np.asarray(conjugate.expected_coefficients(program, guide.hyper, statistics))
+    coefficients = np.asarray(expected_coefficients(program, guide.hyper, statistics))
     facts = search.survey(outcome._replace(expected=Expected(coefficients, weights.groups.table)))
     guide = Guide(statistics, weights.counts.sum(0), guide.hyper, coefficients, *facts[3:])
     return outcome._replace(converged=converged), guide, weights

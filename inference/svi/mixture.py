@@ -9,46 +9,30 @@ import jax
 import numpy as np
 from jaxtyping import Array, Int
 
-from stickbreak.inference import truncation
+from stickbreak.inference.components import seeding
 from stickbreak.inference.gibbs.groups import GroupState
-from stickbreak.inference.gibbs.mixture import first_hyper
 from stickbreak.inference.methods import SVI
-from stickbreak.inference.mixture import invariants, seeding, sizing
+from stickbreak.inference.mixture import invariants
 from stickbreak.inference.posterior import Draw
-from stickbreak.inference.svi import groups
-from stickbreak.inference.svi.conjugate import Guide, Memory, Outcome, guide_sampler
+from stickbreak.inference.svi import groups, memoized
+from stickbreak.inference.svi.conjugate import Guide, guide_sampler
+from stickbreak.inference.svi.memoized import Outcome
+from stickbreak.inference.svi.mixture_search import MixtureSearch
 from stickbreak.inference.svi.restarts import Restart, Sample
-from stickbreak.inference.svi.search import Search
-from stickbreak.inference.workers import Progress, in_parallel
-from stickbreak.models.base import InputError, NDArray, require_count
+from stickbreak.inference.svi.search import run_searches
+from stickbreak.inference.workers import Progress
+from stickbreak.models.base import NDArray, require_count
 from stickbreak.models.mixture import MixtureProgram, PreparedMixture
 from stickbreak.models.rows import Rows, block_size
 
 Result = TypeVar("Result")
 
-_FULL_BATCH_ROWS = 2**14
-_BATCH_ROWS = 2**13
-_MOST_SEEDS = 24
-_ROWS_PER_SEED = 15
-
 
 def minibatches(prepared: PreparedMixture, order: Int[NDArray, "N"], size: int | None) -> tuple[Rows, NDArray]:
     """Rows with leading axes (batch, block), and each row's position in them."""
-    num_rows, dim = len(order), prepared.values.shape[1]
-    if size is None:
-        size = -(-num_rows // (1 if num_rows <= _FULL_BATCH_ROWS else -(-num_rows // _BATCH_ROWS)))
-    size = min(size, num_rows)
-    block = block_size(size, dim)
-    padded = -(-size // block) * block
-    batch, place = np.divmod(np.arange(num_rows), size)
-    position = batch * padded + place
-    weight = np.zeros((batch[-1] + 1) * padded)
-    weight[position] = 1
-    source = np.full(len(weight), order[0])
-    source[position] = order
-    rows = replace(prepared.pack_rows(source, block), weight=weight.reshape(-1, block))
-    shape = (batch[-1] + 1, padded // block)
-    return jax.device_put(jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), rows)), position
+    source, position = memoized.lay_out(order, size, partial(block_size, dim=prepared.values.shape[1]))
+    rows = prepared.pack_rows(np.where(source < 0, order[0], source).ravel(), source.shape[2])
+    return memoized.stacked(replace(rows, weight=1.0 * (source >= 0).reshape(rows.weight.shape)), len(source)), position
 
 
 def _searches(
@@ -57,45 +41,11 @@ def _searches(
     method: SVI,
     rng: np.random.Generator,
     progress: Progress,
-    conclude: Callable[[Search, Outcome, NDArray], Result],
+    conclude: Callable[[MixtureSearch, Outcome, NDArray], Result],
 ) -> list[Result]:
     order = seeding.shuffled(prepared, rng)
-    num_rows = len(order)
-    batches, position = minibatches(prepared, order, method.batch_size)
-    count, batch_rows = len(batches.weight), int(np.prod(batches.weight.shape[1:]))
-    if count > 1 and method.steps and method.steps < count + 2:
-        raise InputError(f"steps must be at least {count + 2}, so that each of the {count} minibatches is visited")
-    # A sample comes first: it finds the clusters at a fraction of the cost.
-    sampled = int(position[min(num_rows, seeding.SAMPLE_ROWS) - 1]) // batch_rows + 1
-    seeded = np.flatnonzero(position < sampled * batch_rows)
-    cap = sizing.cap(num_rows)
-    most = sticks or cap // 2
-    fewest = min(num_rows // _ROWS_PER_SEED + 2, _MOST_SEEDS, most)
-    streams = rng.spawn(method.restarts or (4 if count == 1 else 2))
-    starts = in_parallel(partial(seeding.seed_labels, prepared, order[seeded], fewest, most), streams, progress)
-    seeds = max(int(labels.max()) + 1 for labels in starts)
-    # The guide packs its clusters onto the first sticks, so the last need only have a negligible prior weight.
-    negligible = truncation.sufficient(sizing.likely_concentration(prepared, seeds), prepared.program.discount, 1, cap)
-    size = sticks or truncation.at_least(max(seeds + 7, negligible), cap)
-    program = jax.device_put(replace(prepared.program, truncation=size))
-
-    def run(index: int) -> Result:
-        budget = method.steps or np.inf
-        reserved = min(budget - 1, max(2 * count + 1, (method.steps or 0) // 2)) if sampled < count else 0
-        search = Search(program, batches, streams[index], progress, sticks is None, budget - reserved, sampled)
-        share = (np.arange(count) < sampled) / sampled
-        statistics = search.statistics(position[seeded], starts[index])
-        counts = np.bincount(starts[index], minlength=size)
-        memory = Memory(
-            share[:, None, None] * statistics, np.outer(share, counts), 0 * share, first_hyper(program.family)
-        )
-        outcome = search.improve(memory, deletions=True)
-        if sampled < count:
-            search.active, search.steps_left = count, search.steps_left + reserved
-            outcome = search.improve(outcome.memory, deletions=False)
-        return conclude(search, outcome, position[np.argsort(order)])
-
-    return in_parallel(run, range(len(streams)), progress)
+    batched = order, *minibatches(prepared, order, method.batch_size)
+    return run_searches(MixtureSearch, prepared, batched, sticks, method, rng, progress, conclude)
 
 
 def partitions(
@@ -103,7 +53,7 @@ def partitions(
 ) -> list[Int[NDArray, "N"]]:
     """The labels that `count` independent optimisations reach."""
     return _searches(
-        prepared, sticks, SVI(restarts=count), rng, progress, lambda search, end, rows: search.survey(end).labels[rows]
+        prepared, sticks, SVI(restarts=count), rng, progress, lambda search, end, rows: search.labels(end)[rows]
     )
 
 
@@ -115,8 +65,9 @@ def restarts(
         require_count("steps", method.steps, 2)
         method = replace(method, steps=method.steps - method.steps // 2)
 
-    def conclude(search: Search, outcome: Outcome, _: NDArray) -> Restart:
-        outcome, guide = search.finish(outcome, exact_steps=method.steps is not None)
+    def conclude(search: MixtureSearch, outcome: Outcome, _: NDArray) -> Restart:
+        outcome = search.finish(outcome, exact_steps=method.steps is not None)
+        guide = search.guide(outcome)
         leaves = list(guide)
         if prepared.groups:
             outcome, guide, weights = groups.refine(search, outcome, guide, grouped_steps)

@@ -11,10 +11,11 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from stickbreak.models.base import Module, NDArray, Sites
+from stickbreak.models.base import InputError, Module, NDArray, Sites
 from stickbreak.models.random import portable
 from stickbreak.models.rows import Rows
 
@@ -45,7 +46,24 @@ class Family(Module, ABC):
         """The distribution of a row, of shape (..., D), for parameters with any leading axes."""
         raise NotImplementedError(f"{type(self).__name__} must define component(params)")
 
+    def sample_components(self, num_components: int) -> Sites:
+        """The sites of the hyperparameters, then those of `prior`."""
+        means, scales = self.hyperprior()
+        hyper = numpyro.sample("hyper", dist.Normal(means, scales).to_event(1)) if len(means) else jnp.zeros(0)
+        return self.prior(num_components, hyper)
+
+    def show(self, params: Sites) -> None:
+        """Add what `describe` gives to a NumPyro trace."""
+        for name, value in self.describe(params).items():
+            if name not in params:
+                numpyro.deterministic(name, value)
+
     # The data.
+
+    @property
+    def lags(self) -> int:
+        """How many earlier steps come before a row's own columns."""
+        return 0
 
     def named_columns(self) -> tuple[str, ...] | None:
         """The columns that the family itself asks for, if it names any."""
@@ -157,3 +175,19 @@ class ConjugateFamily(Family):
         """The posterior mean of the coefficients, which is the gradient of the log evidence."""
         mean: Array = jax.grad(lambda totals: self.log_evidence(hyper, totals).sum())(statistics)
         return mean
+
+
+def require_family(family: Any, in_time: bool = False) -> None:
+    if not isinstance(family, Family):
+        raise InputError(f"family must be an instance such as Gaussian(), not {family!r}")
+    if family.lags and not in_time:
+        raise InputError(f"{type(family).__name__} needs steps in time: give it alone to InfiniteHMM or HMM")
+
+
+def column_names(columns: Sequence[str] | None, family: Family) -> tuple[str, ...] | None:
+    if columns is None:
+        return None
+    names = tuple(map(str, [columns] if isinstance(columns, str) else columns))
+    if not names or len(set(names)) < len(names) or family.named_columns():
+        raise InputError("columns must list each column once, and a Product names its own")
+    return names

@@ -78,9 +78,8 @@ class Elliptical(Family):
             raise InputError(f"the value {largest:g} is out of all scale; if it means 'missing', blank it")
         rounding = (step / spread) ** 2 / 12
         return replace(
-            self,
+            self if self.mean is None else replace(self, mean=_per_column("mean", self.mean, dim)),
             dim=dim,
-            mean=None if self.mean is None else _per_column("mean", self.mean, dim),
             scale=None if self.scale is None else _scale_matrix(self.scale, dim, size),
             centre=centre,
             spread=spread,
@@ -141,14 +140,20 @@ class Elliptical(Family):
         form = self._unpack_form((used @ coefficients)[None])[1][0]
         terms = []
         if self.scale is None:
-            scale, precisions = self._learned_scale(hyper), matrices.diagonal(form)[:, 1:].ravel()
+            scale, precisions = self._learned_scale(hyper), matrices.diagonal(form)[:, -self._groups[1] :].ravel()
             terms.append((used.sum() * self._dof() * jnp.log(scale) - scale * precisions) / 2)
         if self.mean_precision is None:
-            precision = self._learned_precision(hyper)[:, None]
-            point = jnp.pad(self._prior_mean(), ((0, 0), (1, 0)), constant_values=1)
-            distance = (form * point[:, None] * point[..., None]).sum()
-            terms.append((used.sum() * self.dim * jnp.log(precision) - precision * distance) / 2)
+            terms.append(self._mean_log_likelihood(hyper, form, used.sum()))
         return jnp.concatenate(terms, -1) if terms else jnp.zeros_like(hyper)
+
+    def _mean_log_likelihood(self, hyper: Float[Array, "M H"], form: Array, count: Array) -> Float[Array, "M 1"]:
+        precision = self._learned_precision(hyper)[:, None]
+        point = jnp.pad(self._prior_mean(), ((0, 0), (1, 0)), constant_values=1)
+        distance = (form * point[:, None] * point[..., None]).sum()
+        return (count * self.dim * jnp.log(precision) - precision * distance) / 2
+
+    def _offsets(self, root: Float[Array, "K G n n"], mean: Float[Array, "K G n"]) -> Float[Array, "K G n 1"]:
+        return (root * mean[..., None, :]).sum(-1)[..., None]
 
     def log_step_scales(self, params: Sites) -> Sites:
         root = whitener(params["precision_factor"])[0]
@@ -163,8 +168,8 @@ class Elliptical(Family):
         """For each group: the log normaliser, then the lower triangle of the quadratic form, times -1/2."""
         root, log_diagonal = whitener(params["precision_factor"])
         size = root.shape[-1]
-        affine = jnp.concatenate([-(root * params["standard_mean"][..., None, :]).sum(-1)[..., None], root], -1)
-        form = matrices.pack(matrices.product(affine.mT, affine) * (np.eye(size + 1) / 2 - 1))
+        affine = jnp.concatenate([-self._offsets(root, params["standard_mean"]), root], -1)
+        form = matrices.pack(matrices.product(affine.mT, affine) * (np.eye(affine.shape[-1]) / 2 - 1))
         normaliser = log_diagonal.sum(-1, keepdims=True) - size / 2 * LOG_TWO_PI
         return jnp.concatenate([normaliser, form], -1).reshape(len(root), -1)
 
@@ -174,13 +179,14 @@ class Elliptical(Family):
         The squares include the rounding variance. That averages the log density over each value's rounding
         interval, without which every run of tied values would be a cluster of zero width.
         """
-        groups, size = self._groups
+        groups, size = self._groups[0], self._groups[1] * (1 + self.lags)
         observed = block.observed.reshape(groups, size, -1)
         values = block.values.reshape(observed.shape)
         points = jnp.concatenate([jnp.ones_like(values[:, :1]), values], 1)
         first, second = (np.r_[0, index] for index in np.tril_indices(size + 1))
         squared = np.maximum(first - 1, 0)
-        rounding = (self.rounding.reshape(groups, size)[:, squared] * ((first == second) & (first > 0)))[..., None]
+        by_cell = jnp.pad(self.rounding, (self.lags * self.dim, 0)).reshape(groups, size)
+        rounding = (by_cell[:, squared] * ((first == second) & (first > 0)))[..., None]
         if block.most_missing and size > 1:
             rounding = rounding * observed[:, squared]
         statistics = points[:, first] * points[:, second] + rounding

@@ -12,7 +12,7 @@ import numpyro
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from stickbreak.models.base import InputError, NDArray, Sites
-from stickbreak.models.families.base import ConjugateFamily, Family
+from stickbreak.models.families.base import ConjugateFamily, Family, require_family
 from stickbreak.models.rows import Rows
 
 
@@ -41,6 +41,8 @@ class Product(Family):
             raise InputError("a Product needs at least one group of columns, and each column in one group")
         if not all(isinstance(part, Family) and not isinstance(part, Product) for part in parts.values()):
             raise InputError("each part of a Product must be a family such as Gaussian(), and no Product")
+        for part in parts.values():
+            require_family(part)
         vars(self).update(groups=groups, families=tuple(parts.values()), dim=len(names))
 
     def __repr__(self) -> str:

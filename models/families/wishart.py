@@ -31,10 +31,10 @@ def whitener(factor: Float[Array, "*b packed"]) -> tuple[Float[Array, "*b n n"],
     return unit * jnp.exp(log_diagonal)[..., None, :], log_diagonal
 
 
-def _log_normaliser(dof: Float[Array, "*b"], scale: Float[Array, "*b n n"]) -> Float[Array, "*b"]:
-    size = scale.shape[-1]
+def log_normaliser(dof: Float[Array, "*b"], log_determinant: Float[Array, "*b"], size: int) -> Float[Array, "*b"]:
+    """That of an inverse Wishart whose scale has this determinant."""
     gammas = gammaln((dof[..., None] - np.arange(size)) / 2).sum(-1) + size * (size - 1) / 4 * np.log(np.pi)
-    return jnp.asarray(gammas + dof / 2 * (size * np.log(2) - matrices.log_determinant(scale)))
+    return jnp.asarray(gammas + dof / 2 * (size * np.log(2) - log_determinant))
 
 
 class PrecisionFactor(dist.Distribution):  # type: ignore[misc]
@@ -71,7 +71,7 @@ class PrecisionFactor(dist.Distribution):  # type: ignore[misc]
         trace = (matrices.product(root, self.scale) * root).sum((-2, -1))
         # The Jacobians, of W^T W and of these coordinates, come to 2^n |W|^(n + 1).
         kernel = self.dof * log_diagonal.sum(-1) - trace / 2 + size * np.log(2)
-        return jnp.asarray(kernel - _log_normaliser(self.dof, self.scale))
+        return jnp.asarray(kernel - log_normaliser(self.dof, matrices.log_determinant(self.scale), size))
 
 
 class WhitenedNormal(dist.Distribution):  # type: ignore[misc]
@@ -85,7 +85,7 @@ class WhitenedNormal(dist.Distribution):  # type: ignore[misc]
         self, loc: Float[Array, "*b n"], factor: Float[Array, "*b packed"], precision: Float[Array, "*b"]
     ) -> None:
         self.loc, self.factor, self.precision = loc, factor, precision
-        super().__init__(factor.shape[:-1], loc.shape[-1:])
+        super().__init__(jnp.broadcast_shapes(factor.shape[:-1], loc.shape[:-1]), loc.shape[-1:])
 
     @partial(jax.jit, static_argnames="sample_shape")
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Float[Array, "*b n"]:
@@ -120,4 +120,7 @@ class NormalInverseWishart(NamedTuple):
         return NormalInverseWishart(mean, precision, self.dof + count, self.scale + scatter)
 
     def log_normaliser(self) -> Float[Array, "*b"]:
-        return _log_normaliser(self.dof, self.scale) - self.mean.shape[-1] / 2 * jnp.log(self.mean_precision)
+        size = self.mean.shape[-1]
+        return log_normaliser(self.dof, matrices.log_determinant(self.scale), size) - size / 2 * jnp.log(
+            self.mean_precision
+        )

@@ -15,7 +15,8 @@ from scipy import sparse, stats
 
 import stickbreak as sb
 from stickbreak.inference.chains import sample
-from stickbreak.inference.mixture.starts import start_chains
+from stickbreak.inference.components.starts import start_chains
+from stickbreak.inference.mixture.engine import MIXTURE
 from stickbreak.inference.workers import Progress
 from stickbreak.models import DPMixture
 from support import LIMIT, assert_mean, blob_labels, two_blobs
@@ -53,7 +54,7 @@ def test_a_seed_fixes_the_result_and_extending_continues_the_same_chains(blobs):
 def test_truncation_grows_while_it_binds(blobs):
     prepared = DPMixture().prepare(blobs)
     with jax.enable_x64(True):
-        sampler, states = start_chains(prepared, 2, sb.Gibbs(2, 200), np.random.default_rng(0), Progress())
+        sampler, states = start_chains(MIXTURE, prepared, 2, sb.Gibbs(2, 200), np.random.default_rng(0), Progress())
         posterior = sample(replace(sampler, may_grow=True), states, Progress())
     assert posterior.info["truncation"] >= 32
     assert posterior.stats["last_stick_occupied"].mean() <= 0.01

@@ -7,7 +7,7 @@ from scipy import stats
 from sklearn.metrics import adjusted_rand_score
 
 import stickbreak as sb
-from stickbreak.inference.mixture.run import default_method
+from stickbreak.inference.components.run import default_method
 from stickbreak.models import Categorical, DPMixture, Gaussian, NegativeBinomial, Poisson, Product, StudentT
 from support import blob_labels, two_blobs
 

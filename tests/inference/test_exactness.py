@@ -13,8 +13,9 @@ import pytest
 from scipy import special, stats
 
 import stickbreak as sb
+from stickbreak.inference.components.sampler import BlockedSampler
 from stickbreak.inference.gibbs import mixture as gibbs
-from stickbreak.inference.mixture.sampler import MixtureSampler
+from stickbreak.inference.mixture.engine import MIXTURE
 from stickbreak.inference.nuts import mixture as nuts
 from stickbreak.inference.nuts.trajectory import Options, first_tuning
 from stickbreak.models import Categorical, DPMixture, Gaussian, Poisson, Product, StudentT
@@ -123,7 +124,7 @@ def test_geweke_simulating_data_between_steps_keeps_the_prior(family, trajectori
         data = replace(rows, values=jax.numpy.where(rows.observed, simulated, rows.values))
         if trajectories:
             state, _ = nuts.trajectory(program, data, state, first_tuning(), Options(False, 0.9, 3))
-        state = gibbs.sweeps(program, data, unpinned, state, 1)
+        state = gibbs.sweep(program, data, unpinned, state)
         return state, summaries(nuts.latent_sites(program, state))
 
     def from_prior(seed):
@@ -153,7 +154,7 @@ def test_splits_find_the_clusters_of_large_data_from_a_single_one():
     """A component drawn from the prior has no chance against 20,000 rows in 8 dimensions."""
     rng = np.random.default_rng(0)
     values = rng.normal(size=(20_000, 8)) + 5 * np.eye(8)[np.arange(20_000) % 4]
-    sampler = MixtureSampler.of(DPMixture().prepare(values), sb.Gibbs(), 8, may_grow=False)
+    sampler = BlockedSampler.of(MIXTURE, DPMixture().prepare(values), sb.Gibbs(), 8, may_grow=False)
     chain = sampler.settled(gibbs.blank_state(sampler.program), np.zeros(sampler.rows.weight.shape, int))
     assert chain[0].counts.max() == 20_000
     for _ in range(30):

@@ -74,7 +74,7 @@ def test_geweke_with_nested_groups_that_each_have_a_concentration():
 
     def step(state, seed):
         simulated = program.simulate(as_key(seed), state.groups.table[rows.groups[0]], state.params, rows.values[0].T)
-        state = gibbs.sweeps(program, replace(rows, values=simulated.T[None]), unpinned, state, 1)
+        state = gibbs.sweep(program, replace(rows, values=simulated.T[None]), unpinned, state)
         return state, summaries(state)
 
     def from_prior(seed):

@@ -9,11 +9,11 @@ from scipy import special
 from sklearn.metrics import adjusted_rand_score
 
 import stickbreak as sb
+from stickbreak.inference.components import run
 from stickbreak.inference.diagnostics import diagnose
-from stickbreak.inference.gibbs.mixture import first_hyper
-from stickbreak.inference.mixture import run
+from stickbreak.inference.gibbs.components import first_hyper
 from stickbreak.inference.posterior import Draw
-from stickbreak.inference.svi import conjugate, restarts
+from stickbreak.inference.svi import conjugate, memoized, restarts
 from stickbreak.inference.svi.mixture import minibatches
 from stickbreak.inference.svi.restarts import Restart
 from stickbreak.inference.workers import Progress
@@ -45,8 +45,8 @@ def test_minibatch_steps_never_lower_the_bound_even_with_missing_cells():
     program = replace(prepared.program, truncation=5)
     batches, _ = minibatches(prepared, rng.permutation(200), 64)
     labels = np.where(batches.weight > 0, rng.integers(5, size=batches.weight.shape), -1)
-    statistics = np.array([conjugate.labelled_statistics(program, batches, at, labels[at]) for at in range(4)])
-    memory, bounds = (conjugate.Memory(statistics, statistics[..., 0], np.zeros(4), first_hyper(program.family)), [])
+    statistics = np.array([memoized.labelled_statistics(program, batches, at, labels[at]) for at in range(4)])
+    memory, bounds = (memoized.Memory(statistics, statistics[..., 0], np.zeros(4), first_hyper(program.family)), [])
     for _ in range(15):
         outcome = conjugate.ascend(program, batches, memory, 4, 5, 0.0)
         memory = outcome.memory

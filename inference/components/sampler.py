@@ -1,4 +1,4 @@
-"""Gibbs and NUTS for a mixture, as samplers for the chain driver."""
+"""Blocked Gibbs, and NUTS with the same sweeps between its trajectories, as samplers for the chain driver."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,16 +10,14 @@ from jaxtyping import Array, Int
 
 from stickbreak.inference import truncation
 from stickbreak.inference.chains import Plan, Sampler, chunked
-from stickbreak.inference.gibbs.mixture import State, blank_state, sweeps, with_counts
+from stickbreak.inference.components.engine import Engine, Program, State
+from stickbreak.inference.gibbs.components import blank_components
 from stickbreak.inference.methods import NUTS, Gibbs
-from stickbreak.inference.mixture import invariants, sizing
-from stickbreak.inference.nuts.mixture import trajectory
 from stickbreak.inference.nuts.trajectory import DEPTH_WITH_JUMPS, MAX_DEPTH, Options, Tuning, first_tuning
 from stickbreak.inference.posterior import Draw, Posterior
 from stickbreak.inference.workers import uses_handlers
 from stickbreak.models.base import NDArray
 from stickbreak.models.families.base import ConjugateFamily
-from stickbreak.models.mixture import MixtureProgram, PreparedMixture
 from stickbreak.models.rows import Rows
 
 _LARGE_WORK = 1e7
@@ -34,12 +32,13 @@ class _Settings(NamedTuple):
     trajectory: Options
 
 
-@partial(jax.jit, static_argnames=("chunk", "moves"))
+@partial(jax.jit, static_argnames=("engine", "chunk", "moves"))
 @uses_handlers
 def _advance(
-    program: MixtureProgram,
+    engine: Engine,
+    program: Program,
     rows: Rows,
-    monitor: invariants.Monitor,
+    monitor: Any,
     pinned: Int[Array, "blocks B"],
     chain: Chain,
     settings: _Settings,
@@ -53,37 +52,40 @@ def _advance(
         if tuning is not None:
             state, tuning = jax.lax.cond(
                 pinned[0, 0] < 0,
-                lambda now: trajectory(program, rows, now[0], now[1], settings.trajectory),
+                lambda now: engine.trajectory(program, rows, now[0], now[1], settings.trajectory),
                 lambda now: now,
                 chain,
             )
-        state = sweeps(program, rows, pinned, state, settings.sweeps)
+        state = jax.lax.fori_loop(
+            0, settings.sweeps, lambda _, state: engine.sweep(program, rows, pinned, state), state
+        )
         if not moves:
-            state = with_counts(program, rows, state)
-        draw = invariants.record(program, monitor, state)
+            state = engine.with_counts(program, rows, state)
+        draw = engine.record(program, monitor, state)
         return (state, tuning), draw._replace(stats=draw.stats | (tuning.stats if tuning else {}))
 
     return chunked(step, chain, settings.steps, chunk)
 
 
 @dataclass(frozen=True)
-class MixtureSampler(Sampler):
+class BlockedSampler(Sampler):
+    engine: Engine
     method: NUTS | Gibbs
-    program: MixtureProgram
+    program: Program
     rows: Rows
     unpinned: Any
-    monitor: invariants.Monitor
+    monitor: Any
     num_rows: int
     component_size: int
     may_grow: bool
 
     @classmethod
-    def of(cls, prepared: PreparedMixture, method: NUTS | Gibbs, sticks: int, may_grow: bool) -> Self:
+    def of(cls, engine: Engine, prepared: Any, method: NUTS | Gibbs, sticks: int, may_grow: bool) -> Self:
         program = replace(prepared.program, truncation=sticks)
-        size = sum(value[0].size for value in blank_state(program).params.values())
+        size = sum(value[0].size for value in blank_components(program)[1].values())
         program, rows, unpinned = jax.device_put((program, prepared.rows, np.full(prepared.rows.weight.shape, -1)))
         return cls(
-            method, program, rows, unpinned, invariants.Monitor.of(prepared), len(prepared.informative), size, may_grow
+            engine, method, program, rows, unpinned, engine.monitor(prepared), len(prepared.informative), size, may_grow
         )
 
     @property
@@ -92,9 +94,7 @@ class MixtureSampler(Sampler):
 
     @property
     def _work(self) -> float:
-        """Roughly the arithmetic in one sweep: scoring the rows, and drawing components and groups."""
-        drawing = 3000 * self.component_size + 500 * (self.program.num_weights - 1)
-        return self.program.truncation * (self.num_rows * (40 + self.component_size) + drawing)
+        return self.engine.work(self.program, self.num_rows, self.component_size)
 
     @property
     def _sweeps(self) -> int:
@@ -126,37 +126,33 @@ class MixtureSampler(Sampler):
         depth = DEPTH_WITH_JUMPS if nuts.moves and self._conjugate else MAX_DEPTH
         settings = _Settings(steps, count, Options(warming, nuts.target_accept, depth))
         arguments = self.program, self.rows, self.monitor, pinned, state, settings
-        after: tuple[Chain, Draw] = _advance(*arguments, chunk=self.chunk, moves=nuts.moves)
+        after: tuple[Chain, Draw] = _advance(self.engine, *arguments, chunk=self.chunk, moves=nuts.moves)
         return after
 
     def info(self) -> dict[str, Any]:
-        moves = ["reorder sticks", "redraw empty components", "redraw sticks and hyperparameters"]
-        moves += ["redraw group weights"] if self.program.hierarchy else ["split-merge"] * self._conjugate
-        moves += ["redraw components"] * self._conjugate
         return {
             "truncation": self.program.truncation,
             "sweeps_per_draw": self._sweeps,
-            "moves": moves if self._sweeps else [],
+            "moves": self.engine.moves(self.program) if self._sweeps else [],
         }
 
     def enlarged(self, posterior: Posterior, states: list[Any]) -> tuple[Sampler, list[Any]] | None:
-        sticks, cap = self.program.truncation, sizing.cap(self.num_rows)
+        sticks, cap = self.program.truncation, self.engine.cap(self.num_rows)
         if not (self.may_grow and sticks < cap and truncation.binds(posterior)):
             return None
         concentrations = posterior.quantities.get("concentration", states[0][0].concentration)
-        wanted = truncation.sufficient(concentrations, float(self.program.discount), self.num_rows, cap)
+        customers = self.engine.customers(self.num_rows, np.count_nonzero(states[0][0].counts))
+        wanted = truncation.sufficient(concentrations, float(self.program.discount), customers, cap)
         program = replace(self.program, truncation=truncation.at_least(max(sticks + 1, wanted), cap))
-        return replace(self, program=program), [(_padded(gibbs, program.truncation), rest) for gibbs, rest in states]
+        return replace(self, program=program), [
+            (self._padded(state, program.truncation), rest) for state, rest in states
+        ]
 
-
-def _padded(state: State, sticks: int) -> State:
-    """The same mixture on more sticks: copies of the last component take a sliver of its weight."""
-    extra = sticks - len(state.counts)
-    return state._replace(
-        log_weights=truncation.padded(state.log_weights, sticks),
-        groups=state.groups and state.groups._replace(table=truncation.padded(state.groups.table, sticks)),
-        params=jax.tree.map(
-            lambda value: np.asarray(value)[np.minimum(np.arange(sticks), len(value) - 1)], state.params
-        ),
-        counts=np.pad(state.counts, (0, extra)),
-    )
+    def _padded(self, state: State, sticks: int) -> State:
+        """The same model on more sticks: copies of the last component take a sliver of its weight."""
+        copied = np.minimum(np.arange(sticks), len(state.counts) - 1)
+        return self.engine.padded(state, sticks)._replace(
+            log_weights=truncation.padded(state.log_weights, sticks),
+            params=jax.tree.map(lambda value: np.asarray(value)[copied], state.params),
+            counts=np.pad(state.counts, (0, sticks - len(state.counts))),
+        )

@@ -11,15 +11,15 @@ from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from stickbreak.inference import truncation
 from stickbreak.inference.chains import DEFAULT_CHAINS
-from stickbreak.inference.gibbs.mixture import State, blank_state, sample_prior
+from stickbreak.inference.components import seeding, sizing
+from stickbreak.inference.components.engine import Engine, Program, State
+from stickbreak.inference.components.sampler import BlockedSampler, Chain
+from stickbreak.inference.gibbs.components import sample_prior
 from stickbreak.inference.methods import NUTS, Gibbs
-from stickbreak.inference.mixture import seeding, sizing
-from stickbreak.inference.mixture.sampler import Chain, MixtureSampler
-from stickbreak.inference.svi import mixture as variational
 from stickbreak.inference.workers import Progress, in_parallel, uses_handlers
 from stickbreak.models.base import NDArray, Sites
 from stickbreak.models.families.base import ConjugateFamily
-from stickbreak.models.mixture import MixtureProgram, PreparedMixture
+from stickbreak.models.prepared import Prepared
 from stickbreak.models.random import as_key, new_seed
 from stickbreak.models.rows import Rows
 
@@ -29,32 +29,36 @@ _ADAM_STEPS = 400
 
 
 def start_chains(
-    prepared: PreparedMixture, sticks: int | None, method: NUTS | Gibbs, rng: np.random.Generator, progress: Progress
-) -> tuple[MixtureSampler, list[Chain]]:
+    engine: Engine,
+    prepared: Prepared,
+    sticks: int | None,
+    method: NUTS | Gibbs,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> tuple[BlockedSampler, list[Chain]]:
     """A sampler on `sticks` sticks, or on as many as the starting partitions suggest, and its chains."""
     progress.begin("finding starts")
     count, may_grow = method.chains or DEFAULT_CHAINS, sticks is None
     num_rows, program = len(prepared.informative), prepared.program
+    cap = engine.cap(num_rows)
     conjugate = isinstance(program.family, ConjugateFamily)
     refined = conjugate and num_rows > _REFINE_FROM_ROWS
     if refined:
         # Chains take about as many sweeps as there are rows to merge overlapping clusters; optimising is quicker.
-        partitions = variational.partitions(prepared, sticks, count, rng, progress)
+        partitions = engine.partitions(prepared, sticks, count, rng, progress)
     else:
-        partitions = [_seeded(prepared, sticks, stream) for stream in rng.spawn(count)]
+        partitions = [_seeded(prepared, sticks or cap // 2, stream) for stream in rng.spawn(count)]
     partitions = [np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels] for labels in partitions]
     clusters = [int(labels.max()) + 1 for labels in partitions]
-    concentration = sizing.likely_concentration(prepared, float(np.median(clusters)))
+    typical = float(np.median(clusters))
+    concentration = sizing.likely_concentration(program, engine.customers(num_rows, typical), typical)
     if sticks is None:
         # The posterior holds more clusters than an optimum does, and growing later means compiling again.
         most = max(*clusters, 0 if refined else _UNREFINED_CLUSTERS)
-        spread = np.exp(np.array([0, 1.5]) / np.sqrt(most) * program.learns_concentration)
-        likely = sizing.likely_concentration(prepared, most)
-        sticks = truncation.sufficient(likely * spread, program.discount, num_rows, sizing.cap(num_rows))
-        sticks = truncation.at_least(max(sticks, max(clusters) + 8), sizing.cap(num_rows))
-    sampler = MixtureSampler.of(prepared, method, sticks, may_grow)
+        sticks = truncation.at_least(max(engine.sticks_for(program, num_rows, most), max(clusters) + 8), cap)
+    sampler = BlockedSampler.of(engine, prepared, method, sticks, may_grow)
     program, rows = sampler.program, sampler.rows
-    blank = blank_state(program, concentration)
+    blank = engine.blank_state(program, concentration)
 
     def settle(inputs: tuple[NDArray, NDArray]) -> Chain:
         labels, seed = inputs
@@ -68,16 +72,15 @@ def start_chains(
     return sampler, in_parallel(settle, list(zip(partitions, new_seed(rng, count), strict=True)), progress)
 
 
-def _seeded(prepared: PreparedMixture, sticks: int | None, rng: np.random.Generator) -> Int[NDArray, "N"]:
+def _seeded(prepared: Prepared, most: int, rng: np.random.Generator) -> Int[NDArray, "N"]:
     rows = seeding.shuffled(prepared, rng)
-    most = sticks or sizing.cap(len(rows)) // 2
     labels = seeding.seed_labels(prepared, rows, min(int(rng.integers(4, 9)), most), most, rng)
     return np.asarray(labels[np.argsort(rows)])
 
 
 @jax.jit
 @uses_handlers
-def _fit_components(program: MixtureProgram, rows: Rows, labels: Int[Array, "blocks B"], state: State) -> Sites:
+def _fit_components(program: Program, rows: Rows, labels: Int[Array, "blocks B"], state: State) -> Sites:
     """The most probable parameters given the labels, for a family with no conjugate update."""
     family = program.family
     prior: tuple[Any, Any, Any] = (family.prior, (program.truncation, state.hyper), {})

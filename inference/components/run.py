@@ -1,46 +1,51 @@
-"""Fitting a mixture by any method, and drawing more from a fit."""
+"""Fitting a mixture or a hidden Markov model by any method, and drawing more from a fit."""
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 from numpyro.infer.util import unconstrain_fn
 
 from stickbreak.inference import chains, truncation
+from stickbreak.inference.components.engine import Engine, State
+from stickbreak.inference.components.sampler import BlockedSampler
+from stickbreak.inference.components.starts import start_chains
 from stickbreak.inference.diagnostics import diagnose
-from stickbreak.inference.gibbs.mixture import State, blank_state, with_counts
+from stickbreak.inference.markov.engine import MARKOV
 from stickbreak.inference.methods import NUTS, SVI, Gibbs, Method
-from stickbreak.inference.mixture import invariants, sizing
-from stickbreak.inference.mixture.sampler import MixtureSampler
-from stickbreak.inference.mixture.starts import start_chains
-from stickbreak.inference.nuts.mixture import latent_sites, with_sites
+from stickbreak.inference.mixture.engine import MIXTURE
 from stickbreak.inference.posterior import Draw, Posterior
 from stickbreak.inference.svi import autoguide, restarts
-from stickbreak.inference.svi import mixture as variational
 from stickbreak.inference.workers import Progress
 from stickbreak.models.base import InputError, Sites, float64
 from stickbreak.models.families.base import ConjugateFamily
+from stickbreak.models.hmm import MarkovModel
+from stickbreak.models.markov import PreparedMarkov
 from stickbreak.models.mixture import DPMixture, PreparedMixture
-from stickbreak.models.rows import Rows
 from stickbreak.models.sticks import DEFAULT_TRUNCATION
+
+Model: TypeAlias = DPMixture | MarkovModel
+Data: TypeAlias = PreparedMixture | PreparedMarkov
 
 SAMPLE_UP_TO_ROWS = 5000
 FALL_BACK_UP_TO_ROWS = 20_000
 _SLACK_PER_ROW, _MOST_SLACK = 0.01, 100.0
 
 
-def default_method(prepared: PreparedMixture) -> Method:
+def engine_of(prepared: Data) -> Engine:
+    return MARKOV if isinstance(prepared, PreparedMarkov) else MIXTURE
+
+
+def default_method(prepared: Data) -> Method:
     if len(prepared.informative) > SAMPLE_UP_TO_ROWS:
         return SVI()
     return Gibbs() if isinstance(prepared.program.family, ConjugateFamily) else NUTS()
 
 
-def fit_by_default(
-    model: DPMixture, prepared: PreparedMixture, seed: int, progress: Progress
-) -> tuple[Method, Posterior]:
+def fit_by_default(model: Model, prepared: Data, seed: int, progress: Progress) -> tuple[Method, Posterior]:
     """Where SVI comes first but fails its diagnostics, Gibbs takes over if the data are few enough."""
     method = default_method(prepared)
     posterior = fit(model, prepared, method, seed, progress)
@@ -52,7 +57,7 @@ def fit_by_default(
     return method, posterior
 
 
-def check_method(prepared: PreparedMixture, method: Method) -> None:
+def check_method(prepared: Data, method: Method) -> None:
     family = prepared.program.family
     needs_conjugate = isinstance(method, Gibbs) or (isinstance(method, SVI) and method.guide == "conjugate")
     if needs_conjugate and not isinstance(family, ConjugateFamily):
@@ -62,46 +67,51 @@ def check_method(prepared: PreparedMixture, method: Method) -> None:
         )
 
 
-def fit(model: DPMixture, prepared: PreparedMixture, method: Method, seed: int, progress: Progress) -> Posterior:
+def fit(model: Model, prepared: Data, method: Method, seed: int, progress: Progress) -> Posterior:
     check_method(prepared, method)
-    rng = np.random.default_rng(seed)
+    engine, rng = engine_of(prepared), np.random.default_rng(seed)
     with float64():
         if isinstance(method, SVI):
-            posterior = _fit_guide(model, prepared, model.truncation, method, rng, progress)
+            posterior = _fit_guide(model, prepared, model.fixed_truncation, method, rng, progress)
         else:
-            posterior = chains.sample(*start_chains(prepared, model.truncation, method, rng, progress), progress)
-    rows, probes = invariants.monitored_rows(prepared)
-    return replace(posterior, info=posterior.info | {"probe_rows": rows[probes].tolist()})
+            posterior = chains.sample(
+                *start_chains(engine, prepared, model.fixed_truncation, method, rng, progress), progress
+            )
+    return replace(posterior, info=posterior.info | {"probe_rows": engine.probe_rows(prepared).tolist()})
 
 
 def extend(
-    model: DPMixture, prepared: PreparedMixture, method: Method, earlier: Posterior, draws: int, progress: Progress
+    model: Model, prepared: Data, method: Method, earlier: Posterior, draws: int, progress: Progress
 ) -> Posterior:
-    sticks = earlier.info["truncation"]
+    engine, sticks = engine_of(prepared), earlier.info["truncation"]
     with float64():
         if not isinstance(method, SVI):
-            sampler = MixtureSampler.of(prepared, method, sticks, may_grow=False)
-            like = sampler.chain(blank_state(sampler.program))
+            sampler = BlockedSampler.of(engine, prepared, method, sticks, may_grow=False)
+            like = sampler.chain(engine.blank_state(sampler.program, 1.0))
             return chains.extend(sampler, earlier, chains.resumed_states(earlier, like), draws, progress)[0]
         if earlier.info["guide"] == "conjugate":
-            return restarts.extend(partial(variational.sampler, prepared), earlier, draws, progress)
+            return restarts.extend(partial(engine.guide_sampler, prepared), earlier, draws, progress)
         return restarts.extend(_optimiser(model, prepared, sticks, method, []).sampler, earlier, draws, progress)
 
 
 def _fit_guide(
-    model: DPMixture,
-    prepared: PreparedMixture,
+    model: Model,
+    prepared: Data,
     sticks: int | None,
     method: SVI,
     rng: np.random.Generator,
     progress: Progress,
 ) -> Posterior:
-    named = autoguide.is_named(method.guide)
+    engine, named = engine_of(prepared), autoguide.is_named(method.guide)
     if isinstance(prepared.program.family, ConjugateFamily) and method.guide in (None, "conjugate"):
-        runs = variational.restarts(prepared, sticks, method, rng, progress)
+        runs = engine.restarts(prepared, sticks, method, rng, progress)
     else:
         count = method.restarts or 2
-        states = [state for state, _ in start_chains(prepared, sticks, Gibbs(count), rng, progress)[1]] if named else []
+        states = (
+            [state for state, _ in start_chains(engine, prepared, sticks, Gibbs(count), rng, progress)[1]]
+            if named
+            else []
+        )
         sticks = len(states[0].counts) if named else sticks or DEFAULT_TRUNCATION
         runs = _optimiser(model, prepared, sticks, method, states).restarts(
             count, {"truncation": sticks}, rng, progress
@@ -109,35 +119,26 @@ def _fit_guide(
     slack = min(_SLACK_PER_ROW * len(prepared.informative), _MOST_SLACK)
     posterior = restarts.best_of(runs, method.draws or restarts.DEFAULT_DRAWS, slack, rng, progress)
     sticks = int(posterior.info["truncation"])
-    larger = truncation.at_least(sticks + 1, sizing.cap(len(prepared.informative)))
-    if truncation.binds(posterior) and named and model.truncation is None and larger > sticks:
+    larger = truncation.at_least(sticks + 1, engine.cap(len(prepared.informative)))
+    if truncation.binds(posterior) and named and model.fixed_truncation is None and larger > sticks:
         return _fit_guide(model, prepared, larger, method, rng, progress)
     return posterior
 
 
-def _optimiser(
-    model: DPMixture, prepared: PreparedMixture, sticks: int, method: SVI, states: list[State]
-) -> autoguide.Optimiser:
-    program = replace(prepared.program, truncation=sticks)
-    monitor, blank = invariants.Monitor.of(prepared), blank_state(program)
+def _optimiser(model: Model, prepared: Data, sticks: int, method: SVI, states: list[State]) -> autoguide.Optimiser:
+    engine, program = engine_of(prepared), replace(prepared.program, truncation=sticks)
+    monitor, blank = engine.monitor(prepared), engine.blank_state(program, 1.0)
 
     def record(sites: Sites, seed: Array) -> Draw:
-        state = with_counts(program, prepared.rows, with_sites(program, blank._replace(seed=seed), sites))
-        return invariants.record(program, monitor, state)
+        state = engine.with_counts(program, prepared.rows, engine.with_sites(program, blank._replace(seed=seed), sites))
+        return engine.record(program, monitor, state)
 
     if not autoguide.is_named(method.guide):
         if method.batch_size:
             raise InputError("batch_size needs one of the named guides")
         return autoguide.Optimiser(autoguide.Problem(model, (prepared,), record), method)
 
-    order = np.random.default_rng(0).permutation(prepared.informative)
-    batches, _ = variational.minibatches(prepared, order, method.batch_size)
-
-    def minibatch(key: PRNGKeyArray, _: Any) -> tuple[Rows]:
-        count = len(batches.weight)
-        batch = batches[jax.random.randint(key, (), 0, count) if count > 1 else 0]
-        return (replace(batch, weight=batch.weight * count),)
-
-    unconstrain = jax.jit(lambda state: unconstrain_fn(program.prior, (), {}, latent_sites(program, state)))
+    minibatch = engine.minibatch(prepared, method.batch_size)
+    unconstrain = jax.jit(lambda state: unconstrain_fn(program.prior, (), {}, engine.latent_sites(program, state)))
     problem = autoguide.Problem(program, (prepared.rows,), record, minibatch, [unconstrain(state) for state in states])
     return autoguide.Optimiser(problem, method)

@@ -5,7 +5,7 @@ from jaxtyping import Float, Int
 from scipy.spatial.distance import cdist
 
 from stickbreak.models.base import NDArray
-from stickbreak.models.mixture import PreparedMixture
+from stickbreak.models.prepared import Prepared
 
 SAMPLE_ROWS = 4096
 _EXTREME_ROWS = 64
@@ -14,7 +14,7 @@ _CANDIDATES = 6
 _SLACK = 0.25  # nats a row: spheres gain about this much by cutting up elongated clusters
 
 
-def shuffled(prepared: PreparedMixture, rng: np.random.Generator) -> Int[NDArray, "N"]:
+def shuffled(prepared: Prepared, rng: np.random.Generator) -> Int[NDArray, "N"]:
     """The informative rows in random order, but with the most extreme first, so a sample holds any outlier."""
     order = rng.permutation(prepared.informative)
     if len(order) <= SAMPLE_ROWS:
@@ -28,13 +28,12 @@ def shuffled(prepared: PreparedMixture, rng: np.random.Generator) -> Int[NDArray
 
 
 def seed_labels(
-    prepared: PreparedMixture, rows: Int[NDArray, "N"], fewest: int, most: int, rng: np.random.Generator
+    prepared: Prepared, rows: Int[NDArray, "N"], fewest: int, most: int, rng: np.random.Generator
 ) -> Int[NDArray, "N"]:
     """Label `rows` by the nearest of at least `fewest` seeds, or more if the first rows show more clumps."""
-    family = prepared.program.family
 
     def points(start: int) -> Float[NDArray, "n E"]:
-        return family.coordinates(prepared.filled(prepared.values[rows[start : start + SAMPLE_ROWS]]))
+        return prepared.points(rows[start : start + SAMPLE_ROWS])
 
     sample = points(0)
     seeds = sample[_choose_seeds(sample, fewest, min(most, _MOST_SEEDS), rng)]

@@ -1,0 +1,1 @@
+"""Inference for hidden Markov models, beyond the updates in `gibbs`, `nuts` and `svi`."""

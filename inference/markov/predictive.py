@@ -1,0 +1,163 @@
+"""Predictions for sequences, averaged over posterior draws, one draw at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from stickbreak.inference.components.states import default_draws, parameters
+from stickbreak.inference.gibbs.markov import draw_states
+from stickbreak.inference.markov import invariants
+from stickbreak.inference.posterior import Arrays, Posterior
+from stickbreak.inference.workers import Progress, in_parallel
+from stickbreak.models.base import InputError, NDArray, float64
+from stickbreak.models.chain import kernel
+from stickbreak.models.hmm import require_room
+from stickbreak.models.markov import MarkovProgram, PreparedMarkov, Series, Steps
+from stickbreak.models.random import as_key, new_seed
+from stickbreak.models.rows import block_size
+from stickbreak.models.sequences import Layout
+
+_MOST_DRAWS = 1000
+_CELLS_AT_ONCE = 2**24
+_FORECAST_PATHS, _FEWEST_PATHS, _FORECAST_CELLS = 4000, 200, 2e7
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """S posterior draws of a hidden Markov model. Steps come and go in order of time and in the data's units."""
+
+    prepared: PreparedMarkov
+    states: Arrays
+
+    @classmethod
+    def of(cls, prepared: PreparedMarkov, posterior: Posterior, draws: int | None = None) -> Self:
+        return cls(prepared, posterior.spaced_states(draws or min(default_draws(len(prepared.values)), _MOST_DRAWS))[0])
+
+    def __len__(self) -> int:
+        return len(self.states["counts"])
+
+    def _by_draw(self, work: Callable[..., Any], shared: Any, length: int, *by_draw: NDArray) -> Iterator[Any]:
+        """`work(program, state, shared, ...)` for each draw, on threads while memory allows."""
+        size = self.states["counts"].shape[1]
+        require_room(length, size)
+        with float64():
+            program, shared = jax.device_put((replace(self.prepared.program, truncation=size), shared))
+
+        def run(index: int) -> Any:
+            state = {name: value[index] for name, value in self.states.items()}
+            return jax.device_get(work(program, state, shared, *(values[index] for values in by_draw)))
+
+        at_once = max(1, _CELLS_AT_ONCE // (length * size))
+        for start in range(0, len(self), at_once):
+            with float64():
+                done = in_parallel(run, range(start, min(start + at_once, len(self))), Progress())
+            yield from done
+
+    def _along(self, work: Callable[..., Any], series: Series, *by_draw: NDArray) -> Iterator[Any]:
+        """The same for results by step. Lengths are rounded up, so that similar ones share compiled code."""
+        length = len(series.values)
+        grain = max(128, 1 << max(length.bit_length() - 4, 0))
+        at = np.r_[np.arange(length), np.full(-length % grain, -1)]
+        steps = self.prepared.pack(series, at, block_size(len(at), series.lagged.shape[1]))
+        for result in self._by_draw(work, steps, length, *by_draw):
+            yield jax.tree.map(lambda by_step: by_step[:length], result)
+
+    def log_densities(self, series: Series) -> Iterator[Float[NDArray, "N"]]:
+        """Under each draw, each step's log density given the steps before it."""
+        jacobians = self.prepared.step_jacobians(series)
+        return (log_density + jacobians for log_density in self._along(_log_densities, series))
+
+    def log_predictive(self, series: Series) -> Float[NDArray, "N"]:
+        """Each step's log density given the fitted data and the steps before it, which also weigh the draws."""
+        layout, total = series.layout, np.full(len(series.values), -np.inf)
+        for log_density in self.log_densities(series):
+            running = np.cumsum(log_density)
+            total = np.logaddexp(total, running - (running - log_density)[layout.starts][layout.sequences])
+        return np.asarray(total - np.where(layout.starts, np.log(len(self)), np.roll(total, 1))) * series.scored
+
+    def paths(self, series: Series, rng: np.random.Generator) -> Iterator[Int[NDArray, "N"]]:
+        return self._along(_path, series, new_seed(rng, len(self)))
+
+    def smoothed(self, series: Series, mapping: Float[NDArray, "S T C"]) -> tuple[Float[NDArray, "N C"], NDArray]:
+        """The probabilities of the states to which `mapping` relates the sticks, and those of a change of stick."""
+        chances, stays = np.zeros((len(series.values), mapping.shape[2])), np.zeros(len(series.values))
+        for own_chances, own_stays in self._along(_smoothed, series, mapping / len(self)):
+            chances += own_chances
+            stays += own_stays / len(self)
+        return chances, np.where(series.layout.starts, 0, np.clip(1 - stays, 0, 1))
+
+    def filtered(self, series: Series, mapping: Float[NDArray, "S T C"]) -> Float[NDArray, "N C"]:
+        return np.asarray(sum(self._along(_filtered, series, mapping / len(self))))
+
+    def simulate(
+        self, starts: Bool[NDArray, "N"], like: Float[NDArray, "N W"], rng: np.random.Generator
+    ) -> Float[NDArray, "S N D"]:
+        """Sequences from each draw. `like` has filled rows, which supply what the family conditions on."""
+        shared = starts, self.prepared.template(like, starts)
+        centre, spread = self.prepared.program.family.units()
+        drawn = self._by_draw(_simulated, shared, len(starts), new_seed(rng, len(self)))
+        return np.asarray(centre + spread * np.stack(list(drawn)))
+
+    def forecast(self, history: Float[NDArray, "L D"], steps: int, rng: np.random.Generator) -> Float[NDArray, "P h D"]:
+        """Simulated continuations of one sequence."""
+        lags, dim = self.prepared.series.lags, history.shape[1]
+        # One step more supplies the next one's lags. Where those are missing, paths begin at the last that has them.
+        longer = _one_sequence(np.vstack([history, np.full((1, dim), np.nan)]), lags)
+        ready = np.flatnonzero(~np.isnan(longer.lagged[:, :-dim]).any(1))
+        if not len(ready):
+            raise InputError(f"a forecast needs {lags} complete step(s) in a row to go on from")
+        known, horizon = _one_sequence(longer.values[: ready[-1] + 1], lags), steps + len(history) - ready[-1]
+        like = self.prepared.filled_rows(known, [-1])
+        if (seen := ~np.isnan(history).any(1)).any():
+            like[:, -dim:] = self.prepared.filled(history[seen][-1])
+
+        tables = self.states["transition_table"].copy()
+        every = np.broadcast_to(np.eye(tables.shape[2]), (len(self), *tables[0, 1:].shape))
+        with np.errstate(divide="ignore"):
+            tables[:, 0] = np.log([chances[-1] for chances in self._along(_filtered, known, every)])
+        paths = -(-int(np.clip(_FORECAST_CELLS / (horizon * dim), _FEWEST_PATHS, _FORECAST_PATHS)) // len(self))
+        starts = np.arange(paths * horizon) % horizon == 0
+        onward = replace(self, states=self.states | {"transition_table": tables})
+        return onward.simulate(starts, np.repeat(like, len(starts), 0), rng).reshape(-1, horizon, dim)[:, -steps:]
+
+
+def _one_sequence(values: Float[NDArray, "L D"], lags: int) -> Series:
+    return Series(values, Layout(np.array([len(values)]), ("0",), np.arange(len(values))), lags)
+
+
+@jax.jit
+def _log_densities(program: MarkovProgram, state: Arrays, steps: Steps) -> Array:
+    family = program.family.for_prediction()
+    return invariants.filtered(family, family.coefficients(parameters(state)), state["transition_table"], steps)[1]
+
+
+@jax.jit
+def _filtered(program: MarkovProgram, state: Arrays, steps: Steps, mapping: Array) -> Array:
+    family = program.family
+    return (
+        invariants.filtered(family, family.coefficients(parameters(state)), state["transition_table"], steps)[0]
+        @ mapping
+    )
+
+
+@jax.jit
+def _smoothed(program: MarkovProgram, state: Arrays, steps: Steps, mapping: Array) -> tuple[Array, Array]:
+    scores = steps.scores(program.family, program.family.coefficients(parameters(state)))
+    found = kernel.marginals(steps.chain(scores, state["transition_table"]))
+    return found.states @ mapping, found.stays
+
+
+@jax.jit
+def _path(program: MarkovProgram, state: Arrays, steps: Steps, seed: Array) -> Array:
+    coefficients = program.family.coefficients(parameters(state))
+    return jnp.int16(draw_states(as_key(seed), program.family, coefficients, state["transition_table"], steps))
+
+
+@jax.jit
+def _simulated(program: MarkovProgram, state: Arrays, shared: tuple[Array, Array], seed: Array) -> Array:
+    return program.simulate(as_key(seed), state["transition_table"], parameters(state), *shared)[1]

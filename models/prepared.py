@@ -1,0 +1,45 @@
+"""A table of numbers together with a program whose family has been scaled to it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from stickbreak.models.base import NDArray
+from stickbreak.models.table import Schema
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    program: Any
+    schema: Schema
+    values: Float[NDArray, "N D"]
+    """In the data's units, with NaN for a missing cell."""
+
+    @cached_property
+    def informative(self) -> Int[NDArray, "M"]:
+        """The rows that inference visits. A row with no cell cannot change the posterior."""
+        return np.flatnonzero(~np.isnan(self.values).all(1))
+
+    @cached_property
+    def fill(self) -> Float[NDArray, "D"]:
+        middle = [np.nanquantile(column, 0.5, method="lower") for column in self.values.T]
+        return self.standardise(np.array(middle))
+
+    def standardise(self, values: Float[NDArray, "*N D"]) -> Float[NDArray, "*N D"]:
+        centre, spread = self.program.family.units()
+        return np.asarray((values - centre) / spread)
+
+    def filled(self, values: Float[NDArray, "N D"]) -> Float[NDArray, "N D"]:
+        """Rows in standard units, with their column's median in missing cells."""
+        return np.where(np.isnan(values), self.fill, self.standardise(values))
+
+    def points(self, rows: Int[NDArray, "n"]) -> Float[NDArray, "n E"]:
+        """Where these rows lie, for choosing starting components."""
+        return np.asarray(self.program.family.coordinates(self.filled(self.values[rows])))
+
+    def log_jacobian(self, values: Float[NDArray, "N D"]) -> Float[NDArray, "N"]:
+        """What turns a row's log density in standard units into one in the data's units."""
+        return np.asarray(~np.isnan(values) @ -np.log(self.program.family.units()[1]))

@@ -1,0 +1,155 @@
+"""From whatever holds sequences to one table in order of time, and back."""
+
+import os.path
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Bool, Float, Int
+from pandas.tseries.api import guess_datetime_format
+
+from stickbreak.models.base import InputError, NDArray
+from stickbreak.models.chain.distributions import starts_of
+from stickbreak.models.hierarchy import is_dict_of_groups, is_list_of_groups, ungroup
+from stickbreak.models.table import as_frame, as_labels, refuse_cells, require_columns
+
+CHARACTER = "character"
+_WHITE_SPACE = {" ": "space", "\t": "tab", "\n": "newline"}
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where each step came from. Steps are in order of sequence, then of time."""
+
+    lengths: Int[NDArray, "S"]
+    names: tuple[str, ...]
+    rows: Int[NDArray, "N"]
+    """Each step's position among the rows as they were given."""
+    form: Literal["table", "list", "dict"] = "table"
+
+    @cached_property
+    def starts(self) -> Bool[NDArray, "N"]:
+        return starts_of(self.lengths)
+
+    @cached_property
+    def sequences(self) -> Int[NDArray, "N"]:
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @cached_property
+    def positions(self) -> Int[NDArray, "N"]:
+        """Each step's place in its sequence, from 0."""
+        return np.asarray(np.arange(len(self.rows)) - np.flatnonzero(self.starts)[self.sequences])
+
+    def by_row(self, by_step: NDArray) -> NDArray:
+        return np.asarray(by_step[np.argsort(self.rows)])
+
+    def as_given(self, by_step: NDArray) -> Any:
+        """In the order of a table's rows, or as a list or dictionary with an entry for each sequence."""
+        if self.form == "table":
+            return self.by_row(by_step)
+        parts = np.split(self.by_row(by_step), np.cumsum(self.lengths)[:-1])
+        return parts if self.form == "list" else dict(zip(self.names, parts, strict=True))
+
+
+def is_text(data: Any) -> bool:
+    parts = list(data.values()) if isinstance(data, dict) else data if isinstance(data, list | tuple) else [data]
+    return len(parts) > 0 and all(isinstance(part, str) for part in parts)
+
+
+def character_names(characters: Iterable[str]) -> list[str]:
+    """White space is spelled out, since a blank cell is a missing one."""
+    return [_WHITE_SPACE.get(one, f"U+{ord(one):04X}") if one.isspace() else one for one in characters]
+
+
+def arrange(data: Any, sequence: str | None, time: str | None) -> tuple[Any, Layout]:
+    """One table of all steps as they were given, without the `sequence` and `time` columns, and its layout."""
+    if is_text(data):
+        return _characters(data)
+    if not isinstance(data, pd.DataFrame | dict | list | tuple) and np.ndim(data) == 3:
+        data = list(data)
+    form: Any = "list" if is_list_of_groups(data) else "dict" if _is_dict_of_sequences(data) else "table"
+    if form == "dict":
+        data = {name: part if np.ndim(part) > 1 else _as_column(part) for name, part in data.items()}
+    if form != "table" or sequence is not None:
+        table, labels = ungroup(data, [sequence or ""], "sequence")
+        sequences, names = pd.factorize(labels.iloc[:, 0])
+    else:
+        frame, named = as_frame(data)
+        table, sequences, names = frame if named else frame.to_numpy(), np.zeros(len(frame), int), ["0"]
+    rows = np.argsort(sequences, kind="stable")
+    if time is not None:
+        frame = as_frame(table)[0]
+        require_columns(frame, [time])
+        table, rows = frame.drop(columns=time), _in_time(frame[time], sequences)
+    return table, Layout(np.bincount(sequences), tuple(names), rows, form)
+
+
+def _is_dict_of_sequences(data: Any) -> bool:
+    """As opposed to a dictionary of columns, whose values have one axis and one length."""
+    unequal = isinstance(data, dict) and len({np.shape(part)[:1] for part in data.values()}) > 1
+    return unequal or is_dict_of_groups(data, [""])
+
+
+def _as_column(part: Any) -> Any:
+    return part.to_frame() if isinstance(part, pd.Series) else np.reshape(part, (-1, 1))
+
+
+def _characters(data: Any) -> tuple[pd.DataFrame, Layout]:
+    if isinstance(data, str) and len(data) < 4096 and os.path.isfile(data):  # noqa: PTH113 (it never raises)
+        raise InputError(f"the data must be text or a table, not a path; read {data!r} first")
+    if not isinstance(data, dict) and all(len(part) == 1 for part in data):
+        data = "".join(data)
+    texts = data if isinstance(data, dict) else dict(enumerate([data] if isinstance(data, str) else data))
+    if empty := [name for name, text in texts.items() if not text]:
+        raise InputError(f"text {empty[0]!r} is empty")
+    codes, distinct = pd.factorize(np.array(list("".join(texts.values())), object))
+    table = pd.DataFrame({CHARACTER: np.array(character_names(distinct), object)[codes]}).rename_axis("position")
+    form: Any = "table" if isinstance(data, str) else "dict" if isinstance(data, dict) else "list"
+    return table, Layout(np.array(list(map(len, texts.values()))), tuple(map(str, texts)), np.arange(len(table)), form)
+
+
+def _in_time(column: pd.Series, sequences: Int[NDArray, "N"]) -> Int[NDArray, "N"]:
+    readings = _times(column)
+    rows, *others = (np.lexsort((times, sequences)) for times in readings)
+    if any((other != rows).any() for other in others):
+        raise InputError(
+            f"column {column.name!r}: the order depends on whether the day or the month comes first; "
+            "write dates as year-month-day"
+        )
+    times = readings[0][rows]
+    if (tied := (times[1:] == times[:-1]) & (np.diff(sequences[rows]) == 0)).any():
+        first, second = rows[tied.argmax() :][:2]
+        raise InputError(
+            f"column {column.name!r} has {str(column.iloc[first])!r} in both {column.index.name or 'row'} "
+            f"{column.index[first]} and {column.index[second]}; if these belong to different sequences, name the "
+            "column that says which"
+        )
+    return np.asarray(rows)
+
+
+def _times(column: pd.Series) -> list[NDArray]:
+    """Every way to read the whole column as something that sorts."""
+    text = as_labels(column) if column.dtype.kind not in "iufmM" else column
+    refuse_cells(column, text.isna().to_numpy(), "a time")
+    if column.dtype.kind in "iufmM" or (isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered):
+        return [pd.factorize(column, sort=True)[0]]
+    first = text.iloc[0]
+    guesses = [guess_datetime_format(first, dayfirst=day_first) for day_first in (False, not first[:4].isdigit())]
+    layouts = dict.fromkeys(filter(None, ["ISO8601", *guesses, "%H:%M", "%H:%M:%S", "%H:%M:%S.%f"]))
+    readings = [pd.to_numeric(text, errors="coerce")]
+    readings += [pd.to_datetime(text, format=layout, errors="coerce", utc=True) for layout in layouts]
+    whole = [reading for reading in readings if reading.notna().all()]
+    if not whole:
+        refuse_cells(column, max(readings, key=pd.Series.count).isna().to_numpy(), "a number, a date or a time of day")
+    return [pd.factorize(reading, sort=True)[0] for reading in whole]
+
+
+def with_lags(values: Float[NDArray, "N D"], layout: Layout, lags: int) -> Float[NDArray, "N (p+1)*D"]:
+    """Rows of (lag 1, ..., lag p, present), with NaN from before a sequence's start."""
+    earlier = [
+        np.where(layout.positions[:, None] >= lag, np.roll(values, lag, 0), np.nan) for lag in range(1, lags + 1)
+    ]
+    return np.hstack([*earlier, values]) if lags else values
