@@ -3,7 +3,7 @@
 import reprlib
 import time
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from stickbreak.function_fit import FunctionFit
 from stickbreak.grouped_fit import GroupedFit
@@ -106,10 +106,10 @@ def fit(
                 posterior,
                 fingerprint((prepared.values, prepared.layout.lengths if in_time else prepared.groups_at(...))),
             )
-            parts: Any = run, prepared.schema, prepared.values, model, prepared
+            parts = run, prepared.schema, prepared.values, cast(Any, model), prepared
             if in_time:
                 return SequenceFit(*parts, layout=prepared.layout)
-            return GroupedFit(*parts, prepared.groups) if prepared.groups else MixtureFit(*parts)
+            return GroupedFit(*parts, groups=prepared.groups) if prepared.groups else MixtureFit(*parts)
         function, chosen = Function(model, () if data is None else (data,), invariants), chosen or NUTS()
         run = record(chosen, function.fit(chosen, seed, bar), fingerprint((data, function.observed)))
         return FunctionFit(run, function.observed, function)

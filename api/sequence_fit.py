@@ -162,7 +162,7 @@ class SequenceFit(ComponentFit[MarkovModel, PreparedMarkov]):
     def log_predictive(self, new: Any, draws: int | None = None, *, by_step: bool = False) -> Any:
         """Each new sequence's log density, averaged over the posterior; or each step's, given those before it."""
         series = self.encode(new)
-        scores = self._predictor(draws).log_predictive(series)
+        scores = self.step_scores(series, draws)
         return series.layout.as_given(scores) if by_step else np.bincount(series.layout.sequences, scores)
 
     def forecast(
@@ -212,7 +212,7 @@ class SequenceFit(ComponentFit[MarkovModel, PreparedMarkov]):
     def row_scores(self, held_out: Any = None) -> Float[NDArray, "N"] | None:
         if held_out is not None:
             series = self.encode(held_out)
-            return np.asarray(self._predictor().log_predictive(series)[series.scored])
+            return np.asarray(self.step_scores(series)[series.scored])
         if not self.has_model:
             return None
         steps = np.random.default_rng(0).permutation(np.flatnonzero(self.prepared.series.scored))[:_SCORED_STEPS]
@@ -221,6 +221,9 @@ class SequenceFit(ComponentFit[MarkovModel, PreparedMarkov]):
 
     def encode(self, new: Any) -> Series:
         return self.model.encode(new, self.prepared)
+
+    def step_scores(self, series: Series, draws: int | None = None) -> Float[NDArray, "N"]:
+        return self._predictor(draws).log_predictive(series)
 
     def smoothed(self, series: Series) -> tuple[Float[NDArray, "N C"], Float[NDArray, "N"]]:
         """In order of time, each step's probability of each state, and of a change."""

@@ -6,10 +6,13 @@ import pandas as pd
 from stickbreak.grouped_fit import GroupedFit
 from stickbreak.inference.topics.alignment import SAME_TOPIC
 from stickbreak.mixture_fit import MixtureFit
+from stickbreak.models.base import NDArray
 from stickbreak.results import Fit
+from stickbreak.sequence_fit import SequenceFit
 from stickbreak.topic_fit import TopicFit
 
 _CLUSTERS_ACROSS, _PARAMETERS_ACROSS, _PARAMETERS_DOWN = 7, 5, 40
+_STATES_ACROSS = 12
 
 
 def number(value: float) -> str:
@@ -62,16 +65,42 @@ def cluster_count(fit: MixtureFit) -> str:
     )
 
 
+def state_count(fit: SequenceFit) -> str:
+    found, changes = len(fit.transitions()), len(fit.segments()) - len(fit.layout.lengths)
+    return (
+        f"The point estimate has {found} state{'s' * (found != 1)} and {changes:,} change{'s' * (changes != 1)}. "
+        f"The posterior has {_count(fit, 'num_large_states')} states with at least {fit.large_size:,} "
+        f"step{'s' * (fit.large_size != 1)}, and {_count(fit, 'num_states')} in all."
+    )
+
+
+def transition_overview(fit: SequenceFit, shortened: bool = False) -> pd.DataFrame:
+    matrix, dwell = fit.transitions().add_prefix("to ").rename_axis(columns=None), fit.dwell_times()
+    if shortened:
+        matrix, dwell = matrix.iloc[:_STATES_ACROSS, :_STATES_ACROSS].round(3), dwell[["median"]].round(1)
+    return matrix.join(dwell.add_prefix("dwell ")).reset_index()
+
+
 def cluster_overview(fit: MixtureFit, intervals: bool) -> tuple[pd.DataFrame, str]:
+    return _overview(fit.clusters(), fit.labels, "cluster", "rows", intervals)
+
+
+def state_overview(fit: SequenceFit, intervals: bool) -> tuple[pd.DataFrame, str]:
+    return _overview(fit.states(), fit.point_estimate.labels, "state", "steps", intervals)
+
+
+def _overview(
+    long: pd.DataFrame, labels: NDArray, noun: str, members: str, intervals: bool
+) -> tuple[pd.DataFrame, str]:
     """Each cluster's size, weight and first parameter of each column, and a note on any that do not fit.
 
     Clusters run across the page when they are few and the parameters many.
     """
-    long, sizes = fit.clusters(), np.bincount(fit.labels)
-    leading = long[long["cluster"] == 0].drop_duplicates("column")
+    sizes = np.bincount(labels)
+    leading = long[long[noun] == 0].drop_duplicates("column")
     across = len(sizes) <= _CLUSTERS_ACROSS and len(leading) > _PARAMETERS_ACROSS
     shown = leading.head(_PARAMETERS_DOWN if across else _PARAMETERS_ACROSS)
-    overview = pd.DataFrame({"rows": sizes.astype(str)}).rename_axis("cluster")
+    overview = pd.DataFrame({members: sizes.astype(str)}).rename_axis(noun)
     for parameter, column in zip(shown["parameter"], shown["column"], strict=True):
         rows = long[(long["parameter"] == parameter) & (long["column"] == column)]
         places = int(np.clip(1 - np.floor(np.log10(max(rows["sd"].median(), 1e-15))), 0, 15))
@@ -79,5 +108,5 @@ def cluster_overview(fit: MixtureFit, intervals: bool) -> tuple[pd.DataFrame, st
         name = f"{parameter}[{column}]" if column else parameter
         overview[name] = [layout.format(row.mean, row.lower, row.upper, places) for row in rows.itertuples()]
     left = len(leading) - len(shown)
-    note = f"{left} more parameters are in fit.clusters(), and in clusters.csv of an output folder." * (left > 0)
-    return (overview.T.add_prefix("cluster ").reset_index(names="") if across else overview.reset_index()), note
+    note = f"{left} more parameters are in fit.{noun}s(), and in {noun}s.csv of an output folder." * (left > 0)
+    return (overview.T.add_prefix(f"{noun} ").reset_index(names="") if across else overview.reset_index()), note

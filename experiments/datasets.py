@@ -99,3 +99,17 @@ def clustered(num_rows: int, dim: int, clusters: int, seed: int = 0) -> NDArray:
         shape = np.eye(dim) + 0.3 * rng.normal(size=(dim, dim))
         values[labels == label] = values[labels == label] @ shape + 4 * rng.normal(size=dim)
     return values
+
+
+def switching(length: int, dim: int, states: int, seed: int = 0) -> tuple[NDArray, NDArray]:
+    """A simulated series and its states: overlapping Gaussians, visited for 20 steps on average."""
+    rng = np.random.default_rng(seed)
+    onward, visits = rng.dirichlet(np.ones(states), states), [0]
+    durations = rng.geometric(1 / 20, length // 10 + 100)
+    for _ in durations[1:]:
+        visits.append(rng.choice(states, p=onward[visits[-1]]))
+    labels, values = np.repeat(visits, durations)[:length], rng.normal(size=(length, dim))
+    for label in range(states):
+        shape = np.eye(dim) + 0.3 * rng.normal(size=(dim, dim))
+        values[labels == label] = values[labels == label] @ shape + 2 * rng.normal(size=dim)
+    return values, labels

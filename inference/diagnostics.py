@@ -142,8 +142,8 @@ def _truncation(posterior: Posterior) -> Finding:
         share <= MAX_LAST_STICK,
         f"The last of {posterior.info['truncation']} sticks is occupied in {share:.1%} of draws "
         f"(limit {MAX_LAST_STICK:.0%}).",
-        "The truncation binds, so clusters may be undercounted. Leave `truncation` out or raise it, or lower "
-        "the discount.",
+        "The truncation binds, so components may be undercounted. Leave `truncation` out or raise it, or lower "
+        "any discount.",
     )
 
 

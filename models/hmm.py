@@ -1,6 +1,6 @@
 """The infinite hidden Markov model, and the finite one."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,12 +14,13 @@ from jaxtyping import Float
 from stickbreak.models import concentration as settings
 from stickbreak.models.base import InputError, NDArray, require_count
 from stickbreak.models.families.base import Family, column_names, require_family
-from stickbreak.models.families.discrete import Categorical
+from stickbreak.models.families.discrete import Bernoulli, Categorical
 from stickbreak.models.families.gaussian import Gaussian
+from stickbreak.models.hierarchy import is_list_of_groups
 from stickbreak.models.markov import MarkovProgram, PreparedMarkov, Series
-from stickbreak.models.sequences import Layout, arrange, character_names, is_text
+from stickbreak.models.sequences import Layout, arrange, character_names, clocks, is_dict_of_sequences, is_text
 from stickbreak.models.sticks import DEFAULT_TRUNCATION
-from stickbreak.models.table import Schema, as_frame
+from stickbreak.models.table import Schema
 
 MAX_STATES = 256
 MAX_CELLS = 200_000_000
@@ -34,7 +35,8 @@ class MarkovModel:
     The data are one sequence (an array, a data frame or a text) or a list of them.
 
     Args:
-        family: the distribution of a step given its state. Left out, Categorical for text and otherwise Gaussian.
+        family: the distribution of a step given its state. Left out, Gaussian, or Bernoulli for 0s and 1s, or
+            Categorical for text and for labels without numbers.
         transition_concentration: how alike the states are in where they lead. A number fixes it, and a NumPyro
             distribution is its prior. The default is Gamma(2, 0.5).
         stickiness: the share of each row's prior that is set aside for staying, in [0, 1). A number fixes it, and
@@ -102,8 +104,9 @@ class MarkovModel:
     def prepare(self, data: Any) -> PreparedMarkov:
         """Check the data, put them in order, choose their columns and scale the prior to them."""
         table, layout = arrange(data, self.sequence, self.time)
-        family = self.family or (Categorical() if is_text(data) else Gaussian())
-        schema = Schema.infer(table, family, self.columns, _clocks(table, layout))
+        skipped = clocks(table, layout)
+        family = self.family or (Categorical() if is_text(data) else _family_for_columns(table, self.columns, skipped))
+        schema = Schema.infer(table, family, self.columns, skipped)
         if self.alphabet:
             extra = {
                 name for label in self.alphabet for name in (character_names(label) if len(label) == 1 else [label])
@@ -113,7 +116,7 @@ class MarkovModel:
         return self.prepare_values(schema.encode(table, family)[layout.rows], schema, layout)
 
     def prepare_values(self, values: Float[NDArray, "N D"], schema: Schema, layout: Layout) -> PreparedMarkov:
-        family = self.family or (Categorical() if any(schema.levels) else Gaussian())
+        family = self.family or _default_family(values, schema)
         states = self.fixed_truncation or DEFAULT_TRUNCATION
         require_room(len(values), states)
         series = Series(values, layout, family.lags)
@@ -124,9 +127,10 @@ class MarkovModel:
         return PreparedMarkov(program, schema, values, layout)
 
     def encode(self, data: Any, prepared: PreparedMarkov) -> Series:
-        """New sequences, read as the fitted ones were. A table without the sequence column is one sequence."""
-        named = isinstance(data, pd.DataFrame | dict) and self.sequence in map(str, data)
-        table, layout = arrange(data, self.sequence if named else None, self.time if _has_names(data) else None)
+        """New sequences, read as the fitted ones were. A table without the sequence column is one sequence,
+        and an array is already in order."""
+        names = _column_names(data)
+        table, layout = arrange(data, self.sequence if self.sequence in names else None, self.time if names else None)
         family = prepared.program.family
         return Series(prepared.schema.encode(table, family)[layout.rows], layout, family.lags)
 
@@ -199,8 +203,9 @@ class HMM(MarkovModel):
         return self.num_states
 
 
-def _has_names(data: Any) -> bool:
-    return isinstance(data[0] if isinstance(data, list | tuple) and data else data, pd.DataFrame | dict)
+def _column_names(data: Any) -> list[str]:
+    parts = list(data.values()) if is_dict_of_sequences(data) else data if is_list_of_groups(data) else [data]
+    return list(map(str, parts[0])) if isinstance(parts[0], pd.DataFrame | dict) and not is_text(data) else []
 
 
 def _states(name: str, value: int | None, least: int) -> int | None:
@@ -217,14 +222,14 @@ def require_room(steps: int, states: int) -> None:
         )
 
 
-def _clocks(table: Any, layout: Layout) -> dict[str, str]:
-    """Columns that rise or fall by the same amount at every step, beside others that do not."""
-    frame, follows = as_frame(table)[0], ~layout.starts[1:]
+def _default_family(values: Float[NDArray, "N D"], schema: Schema) -> Family:
+    if any(schema.levels):
+        return Categorical()
+    return Bernoulli() if (np.isin(values, (0, 1)) | np.isnan(values)).all() else Gaussian()
 
-    def is_clock(column: pd.Series) -> bool:
-        moves = np.diff(column.to_numpy(float, na_value=np.nan)[layout.rows])[follows]
-        return len(moves) >= 5 and bool(np.ptp(moves) < 0.05 * abs(moves.mean()))
 
-    numeric = frame.select_dtypes("number", exclude=["timedelta", "complex"])
-    clocks = {name: "a clock" for name in numeric if is_clock(numeric[name])}
-    return clocks if len(clocks) < numeric.shape[1] or numeric.shape[1] < frame.shape[1] else {}
+def _family_for_columns(table: Any, columns: Sequence[str] | None, skipped: Collection[str]) -> Family:
+    """Labels are modelled where there are no numbers."""
+    reasons = Schema.reasons_to_skip(table, Gaussian())
+    found = {reason for name, reason in reasons.items() if (name in columns if columns else name not in skipped)}
+    return Categorical() if None not in found and found & {"text", "true or false"} else Gaussian()

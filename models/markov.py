@@ -1,7 +1,4 @@
-"""The NumPyro program of a hidden Markov model, and its steps laid out for the kernels.
-
-A table of log probabilities has a row for a sequence's first state, and then one for leaving each state.
-"""
+"""The NumPyro program of a hidden Markov model, and its data."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,65 +16,18 @@ from stickbreak.models.chain import kernel
 from stickbreak.models.dirichlet import log_dirichlet
 from stickbreak.models.families.base import Family
 from stickbreak.models.prepared import Prepared
-from stickbreak.models.rows import Rows
 from stickbreak.models.sequences import Layout, with_lags
+from stickbreak.models.steps import Hidden, Steps
 from stickbreak.models.sticks import StickBreaking
 
 VARIATES = "transition_variates"
-
-
-@dataclass(frozen=True, eq=False)
-class Steps(Rows):
-    """Rows in order of time. A step with nothing to score has weight 0, but still has a state."""
-
-    opens: Bool[Any, "*blocks B"] = None
-    """Where a sequence begins."""
-    linked: Bool[Any, "*blocks B"] = None
-    """Where a step follows the one before it. A step that does neither is padding, or the first after a cut."""
-
-    @property
-    def counted(self) -> Bool[Array, "N"]:
-        return jnp.ravel(self.opens | self.linked)
-
-    def chain(self, scores: Float[Array, "N K"], table: Float[Array, "1+K K"]) -> kernel.Chain:
-        opens, linked = self.opens.reshape(-1, 1), self.linked.reshape(-1, 1)
-        first = jnp.where(opens, table[0], jnp.where(linked, 0, -np.log(table.shape[1])))
-        return kernel.Chain(scores + first, table[1:], ~linked[:, 0])
-
-    def scores(self, family: Family, coefficients: Any) -> Float[Array, "N K"]:
-        by_block = jax.lax.map(lambda block: (family.score(coefficients, block) * block.weight).T, self)
-        return jnp.reshape(by_block, (self.weight.size, -1))
-
-    def sources(self, states: Int[Array, "N"]) -> Int[Array, "N"]:
-        """The row of the table from which each step's state is drawn."""
-        return jnp.where(self.opens.ravel(), 0, 1 + jnp.roll(states, 1))
-
-    def count(self, states: Int[Array, "N"], size: int) -> Float[Array, "1+K K"]:
-        return jnp.zeros((1 + size, size)).at[self.sources(states), states].add(1.0 * self.counted)
-
-
-def expectation(
-    family: Family, coefficients: Any, table: Float[Array, "1+K K"], steps: Steps
-) -> tuple[Float[Array, ""], Any, Float[Array, "1+K K"]]:
-    """The log-likelihood, less `family.log_base`, and its gradients: the expected statistics and counts."""
-    found = kernel.marginals(steps.chain(steps.scores(family, coefficients), table))
-
-    def add_block(totals: Any, inputs: tuple[Steps, Array]) -> tuple[Any, None]:
-        block, shares = inputs
-        pull_back = jax.vjp(lambda point: family.score(point, block), coefficients)[1]
-        terms = pull_back(shares.T * block.weight)[0], block.opens @ shares
-        return jax.tree.map(jnp.add, totals, terms), None
-
-    zeros = jax.tree.map(jnp.zeros_like, (coefficients, table[0]))
-    statistics, first = jax.lax.scan(add_block, zeros, (steps, found.states.reshape(*steps.weight.shape, -1)))[0]
-    return found.log_normaliser, statistics, jnp.concatenate([first[None], found.transitions])
 
 
 @jax.jit
 def _value_and_gradient(family: Family, params: Sites, table: Float[Array, "1+K K"], steps: Steps) -> Any:
     family, wide_params, wide_table, steps = widened((family, params, table, steps))
     coefficients, pull_back = jax.vjp(family.coefficients, wide_params)
-    total, statistics, counts = expectation(family, coefficients, wide_table, steps)
+    total, statistics, counts = Hidden(family, coefficients, wide_table, steps).expectation()
     total += (jax.vmap(family.log_base)(steps) * steps.weight).sum()
     return jax.tree.map(lambda array: array.astype(table.dtype), (total, (pull_back(statistics)[0], counts)))
 
@@ -211,9 +161,6 @@ class PreparedMarkov(Prepared):
         """Filled rows as `like`, for simulating sequences that keep only their first step's lags."""
         drawn = ~starts[:, None] & (np.arange(rows.shape[-1]) < rows.shape[-1] - len(self.fill))
         return np.where(drawn, np.nan, rows)
-
-    def points(self, rows: Int[NDArray, "n"]) -> Float[NDArray, "n E"]:
-        return self.program.family.coordinates(self.filled_rows(self.series, rows))
 
     def step_jacobians(self, series: Series) -> Float[NDArray, "N"]:
         return np.asarray(self.log_jacobian(series.values) * series.scored)

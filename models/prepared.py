@@ -36,10 +36,6 @@ class Prepared:
         """Rows in standard units, with their column's median in missing cells."""
         return np.where(np.isnan(values), self.fill, self.standardise(values))
 
-    def points(self, rows: Int[NDArray, "n"]) -> Float[NDArray, "n E"]:
-        """Where these rows lie, for choosing starting components."""
-        return np.asarray(self.program.family.coordinates(self.filled(self.values[rows])))
-
     def log_jacobian(self, values: Float[NDArray, "N D"]) -> Float[NDArray, "N"]:
         """What turns a row's log density in standard units into one in the data's units."""
         return np.asarray(~np.isnan(values) @ -np.log(self.program.family.units()[1]))

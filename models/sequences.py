@@ -70,7 +70,7 @@ def arrange(data: Any, sequence: str | None, time: str | None) -> tuple[Any, Lay
         return _characters(data)
     if not isinstance(data, pd.DataFrame | dict | list | tuple) and np.ndim(data) == 3:
         data = list(data)
-    form: Any = "list" if is_list_of_groups(data) else "dict" if _is_dict_of_sequences(data) else "table"
+    form: Any = "list" if is_list_of_groups(data) else "dict" if is_dict_of_sequences(data) else "table"
     if form == "dict":
         data = {name: part if np.ndim(part) > 1 else _as_column(part) for name, part in data.items()}
     if form != "table" or sequence is not None:
@@ -87,7 +87,7 @@ def arrange(data: Any, sequence: str | None, time: str | None) -> tuple[Any, Lay
     return table, Layout(np.bincount(sequences), tuple(names), rows, form)
 
 
-def _is_dict_of_sequences(data: Any) -> bool:
+def is_dict_of_sequences(data: Any) -> bool:
     """As opposed to a dictionary of columns, whose values have one axis and one length."""
     unequal = isinstance(data, dict) and len({np.shape(part)[:1] for part in data.values()}) > 1
     return unequal or is_dict_of_groups(data, [""])
@@ -153,3 +153,16 @@ def with_lags(values: Float[NDArray, "N D"], layout: Layout, lags: int) -> Float
         np.where(layout.positions[:, None] >= lag, np.roll(values, lag, 0), np.nan) for lag in range(1, lags + 1)
     ]
     return np.hstack([*earlier, values]) if lags else values
+
+
+def clocks(table: Any, layout: Layout) -> dict[str, str]:
+    """Columns that rise or fall by the same amount at every step, beside others that do not."""
+    frame, follows = as_frame(table)[0], ~layout.starts[1:]
+
+    def is_clock(column: pd.Series) -> bool:
+        moves = np.diff(column.to_numpy(float, na_value=np.nan)[layout.rows])[follows]
+        return len(moves) >= 5 and bool(np.ptp(moves) < 0.05 * abs(moves.mean()))
+
+    numeric = frame.select_dtypes("number", exclude=["timedelta", "complex"])
+    clocks = {name: "a clock" for name in numeric if is_clock(numeric[name])}
+    return clocks if len(clocks) < numeric.shape[1] or numeric.shape[1] < frame.shape[1] else {}

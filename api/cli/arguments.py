@@ -15,6 +15,8 @@ FAMILIES = (
     "multinomial",
 )
 
+_NAMES: dict[str, Any] = {"action": "append", "default": [], "metavar": "A,B"}
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -47,6 +49,10 @@ def parser() -> argparse.ArgumentParser:
         _file_arguments(mixture, documents=False)
         _mixture_arguments(mixture, grouped=name == "hdp-mixture")
         _inference_arguments(mixture)
+    hmm = command(models, "hmm", "find the states of sequences, and where they change", outputs)
+    _file_arguments(hmm, documents=False)
+    _sequence_arguments(hmm)
+    _inference_arguments(hmm)
     for name, summary in (
         ("hdp", "find topics in documents, and their number"),
         ("lda", "find a given number of topics"),
@@ -59,7 +65,7 @@ def parser() -> argparse.ArgumentParser:
     predict = command(
         commands,
         "predict",
-        "label new rows or documents with a saved fit",
+        "label new rows, sequences or documents with a saved fit",
         "a table file; without it, CSV on standard output",
     )
     predict.add_argument("fit", type=Path, metavar="FIT", help="a saved fit (.nc)")
@@ -100,26 +106,50 @@ def _file_arguments(sub: argparse.ArgumentParser, documents: bool) -> None:
     group.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="default: UTF-8")
 
 
-def _mixture_arguments(sub: argparse.ArgumentParser, grouped: bool) -> None:
-    group = sub.add_argument_group("model")
-    names: dict[str, Any] = {"action": "append", "default": [], "metavar": "A,B"}
+def _column_arguments(group: Any, families: tuple[str, ...], default: str) -> None:
     group.add_argument(
-        "--columns", **names, help="the columns to model (default: all that suit the family, but no identifiers)"
+        "--columns", **_NAMES, help="the columns to model (default: all that suit the family, but no identifiers)"
     )
-    group.add_argument("--exclude", **names, help="columns to leave out")
+    group.add_argument("--exclude", **_NAMES, help="columns to leave out")
     group.add_argument(
         "--family",
-        choices=FAMILIES,
+        choices=families,
         metavar="NAME",
-        help=", ".join(FAMILIES) + " (default: gaussian, or bernoulli for 0s and 1s)",
+        help=f"{', '.join(families)} (default: {default})",
     )
-    group.add_argument("--categorical", **names, help="further columns to model as labels")
-    group.add_argument("--counts", **names, help="further columns to model as Poisson counts")
+    group.add_argument("--categorical", **_NAMES, help="further columns to model as labels")
+    group.add_argument("--counts", **_NAMES, help="further columns to model as Poisson counts")
+
+
+def _sequence_arguments(sub: argparse.ArgumentParser) -> None:
+    group = sub.add_argument_group("sequences")
+    group.add_argument("--sequence", metavar="NAME", help="the column that says which sequence a row belongs to")
+    group.add_argument("--time", metavar="NAME", help="the column that orders the rows (default: the file's order)")
+    group.add_argument(
+        "--format",
+        choices=("table", "characters"),
+        help="characters: text with a sequence a line (default for a .txt file of prose)",
+    )
+    group.add_argument("--alphabet", metavar="TEXT", help="characters that new text may have besides the file's")
+    group = sub.add_argument_group("model")
+    _column_arguments(group, (*FAMILIES, "autoregressive"), "gaussian, bernoulli for 0s and 1s, categorical for labels")
+    group.add_argument("--order", type=int, metavar="N", help="the lags of the autoregressive family (default: 1)")
+    group.add_argument("--states", type=int, metavar="N", help="fix the number of states (default: learned)")
+    _stick_arguments(group, group)
+    group.add_argument("--transition-concentration", type=float, metavar="X", help="fix it (default: learned)")
+    staying = group.add_mutually_exclusive_group()
+    staying.add_argument("--stickiness", type=float, metavar="X", help="fix it, from 0 to below 1 (default: learned)")
+    staying.add_argument("--expected-dwell", type=float, metavar="X", help="the prior mean of the steps in a visit")
+
+
+def _mixture_arguments(sub: argparse.ArgumentParser, grouped: bool) -> None:
+    group = sub.add_argument_group("model")
+    _column_arguments(group, FAMILIES, "gaussian, or bernoulli for 0s and 1s")
     prior = group.add_mutually_exclusive_group()
     _stick_arguments(prior, group)
     if grouped:
         group.add_argument(
-            "--group", **names, required=True, help="the group column; for nested groups, outermost first"
+            "--group", **_NAMES, required=True, help="the group column; for nested groups, outermost first"
         )
         group.add_argument("--group-concentration", type=float, metavar="X", help="fix it (default: learned)")
         group.add_argument("--per-group", action="store_true", help="learn a concentration for each group")

@@ -13,7 +13,7 @@ import jax
 import platformdirs
 
 from stickbreak import models
-from stickbreak.cli import mixtures, printing, topics
+from stickbreak.cli import mixtures, printing, sequences, topics
 from stickbreak.cli.jobs import Job, with_results
 from stickbreak.cli.kinds import kind_of
 from stickbreak.cli.outputs import check_outputs, note, write_outputs, write_report
@@ -43,7 +43,7 @@ def _keep_compiled_code() -> None:
 
 
 def _fit(options: Namespace) -> None:
-    kind = topics if options.model in ("hdp", "lda") else mixtures
+    kind = {"hdp": topics, "lda": topics, "hmm": sequences}.get(options.model, mixtures)
     check_outputs(options.output, _inputs(options), (".nc", ".html", *TABLE_ENDINGS), kind.TABLES)
     if len(set(options.method)) > 1 and any(path.suffix.lower() == ".nc" for path in options.output):
         raise InputError("a .nc file holds one fit; give a folder to save several methods")

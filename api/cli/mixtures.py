@@ -8,25 +8,14 @@ from typing import Any
 import pandas as pd
 
 from stickbreak import models, wording
+from stickbreak.cli.families import family_and_columns, named_columns
 from stickbreak.cli.jobs import Job, read_table, refuse_options, with_results
 from stickbreak.grouped_fit import GroupedFit
 from stickbreak.inference.components.run import check_method, default_method
 from stickbreak.io.tables import Table
 from stickbreak.mixture_fit import MixtureFit
-from stickbreak.models.base import InputError
-from stickbreak.models.table import Schema, require_columns
 
 TABLES = ("labels.csv", "clusters.csv", "groups.csv")
-_FAMILIES: dict[str, Any] = {
-    "gaussian": models.Gaussian,
-    "diagonal": partial(models.Gaussian, "diagonal"),
-    "student-t": models.StudentT,
-    "poisson": models.Poisson,
-    "negative-binomial": models.NegativeBinomial,
-    "bernoulli": models.Bernoulli,
-    "categorical": models.Categorical,
-    "multinomial": models.Multinomial,
-}
 
 
 def job(options: Namespace) -> Job:
@@ -41,30 +30,9 @@ def job_of(model: models.DPMixture, table: Table) -> Job:
 
 
 def _model(options: Namespace, table: pd.DataFrame) -> models.DPMixture:
-    def names(given: list[str]) -> list[str]:
-        listed = [name.strip() for text in given for name in ([text] if text in table else text.split(","))]
-        require_columns(table, listed)
-        return list(dict.fromkeys(listed))
-
-    groups = names(getattr(options, "group", []))
-    family, excluded = _FAMILIES[options.family or "gaussian"](), names(options.exclude)
-    extra = {tuple(names(options.categorical)): models.Categorical(), tuple(names(options.counts)): models.Poisson()}
-    claimed = [*excluded, *(name for group in extra for name in group)]
-    suited = (
-        name for name, reason in Schema.reasons_to_skip(table, family).items() if not reason and name not in groups
-    )
-    columns = tuple(name for name in names(options.columns) or suited if name not in claimed)
-    cells = table[list(columns)]
-    if not options.family and columns and (cells.isin([0, 1]) | cells.isna()).all(axis=None):
-        family = models.Bernoulli()
-    if any(extra):
-        family = models.Product({group: part for group, part in ({columns: family} | extra).items() if group})
-    elif claimed and not columns:
-        raise InputError("no column is left to model")
-    shared = {
-        "truncation": options.truncation,
-        "columns": columns if (claimed or options.columns) and not any(extra) else None,
-    }
+    groups = named_columns(table, getattr(options, "group", []))
+    family, columns = family_and_columns(options, table, groups)
+    shared = {"truncation": options.truncation, "columns": columns}
     if not groups:
         prior = {"discount": options.discount, "expected_clusters": options.expected_clusters}
         return models.DPMixture(family, options.concentration, **prior, **shared)

@@ -10,7 +10,7 @@ from stickbreak import wording
 from stickbreak.comparison import Comparison
 from stickbreak.inference import comparison as judging
 from stickbreak.plots import posterior as plots
-from stickbreak.report import mixture, topics
+from stickbreak.report import mixture, sequences, topics
 from stickbreak.report.blocks import Block, Section, picture, table, write_page
 from stickbreak.results import FilePath, Fit
 
@@ -34,6 +34,7 @@ def write_fit_report(fit: Fit, path: FilePath, layout: str = "tsne") -> Path:
     ]
     sections = [
         *mixture.findings(fits),
+        *sequences.findings(fits),
         *topics.findings(fits, layout),
         ("Posterior", summary),
         *mixture.checks(fit),
@@ -71,6 +72,7 @@ def write_comparison_report(comparison: Comparison, path: FilePath, layout: str 
         ("Agreement", agreement),
         ("Prediction and time", scores),
         *found[1:],
+        *sequences.findings(fits),
         *topics.findings(fits, layout),
     ]
     sections += [*mixture.checks(fits[reference]), _diagnostics(fits)]

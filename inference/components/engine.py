@@ -32,6 +32,8 @@ class Engine:
     trajectory: Callable[[Program, Packed, State, Tuning, Options], tuple[State, Tuning]]
     with_counts: Callable[[Program, Packed, State], State]
     moves: Callable[[Program], list[str]]
+    most_seeds: Callable[[bool], int]
+    """The clusters of a start that no optimisation refines, given whether the family is conjugate."""
     work: Callable[[Program, int, int], float]
     """Roughly the arithmetic of a sweep, given the rows and the parameters of a component."""
 

@@ -141,7 +141,7 @@ class BlockedSampler(Sampler):
         if not (self.may_grow and sticks < cap and truncation.binds(posterior)):
             return None
         concentrations = posterior.quantities.get("concentration", states[0][0].concentration)
-        customers = self.engine.customers(self.num_rows, np.count_nonzero(states[0][0].counts))
+        customers = self.engine.customers(self.num_rows, int(np.count_nonzero(states[0][0].counts)))
         wanted = truncation.sufficient(concentrations, float(self.program.discount), customers, cap)
         program = replace(self.program, truncation=truncation.at_least(max(sticks + 1, wanted), cap))
         return replace(self, program=program), [

@@ -5,6 +5,7 @@ from jaxtyping import Float, Int
 from scipy.spatial.distance import cdist
 
 from stickbreak.models.base import NDArray
+from stickbreak.models.families.base import Family
 from stickbreak.models.prepared import Prepared
 
 SAMPLE_ROWS = 4096
@@ -30,10 +31,16 @@ def shuffled(prepared: Prepared, rng: np.random.Generator) -> Int[NDArray, "N"]:
 def seed_labels(
     prepared: Prepared, rows: Int[NDArray, "N"], fewest: int, most: int, rng: np.random.Generator
 ) -> Int[NDArray, "N"]:
-    """Label `rows` by the nearest of at least `fewest` seeds, or more if the first rows show more clumps."""
+    """Label `rows` by the nearest of at least `fewest` seeds, or more if the first rows show more clumps.
+
+    With lags, a state is a way of moving rather than a place, so the seeds are stretches of time.
+    """
+    family: Family = prepared.program.family
+    if family.lags:
+        return np.asarray((rows.argsort().argsort() + rng.integers(len(rows))) % len(rows) * fewest // len(rows))
 
     def points(start: int) -> Float[NDArray, "n E"]:
-        return prepared.points(rows[start : start + SAMPLE_ROWS])
+        return family.coordinates(prepared.filled(prepared.values[rows[start : start + SAMPLE_ROWS]]))
 
     sample = points(0)
     seeds = sample[_choose_seeds(sample, fewest, min(most, _MOST_SEEDS), rng)]

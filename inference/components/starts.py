@@ -47,7 +47,10 @@ def start_chains(
         # Chains take about as many sweeps as there are rows to merge overlapping clusters; optimising is quicker.
         partitions = engine.partitions(prepared, sticks, count, rng, progress)
     else:
-        partitions = [_seeded(prepared, sticks or cap // 2, stream) for stream in rng.spawn(count)]
+        partitions = [
+            _seeded(prepared, min(sticks or cap // 2, engine.most_seeds(conjugate)), stream)
+            for stream in rng.spawn(count)
+        ]
     partitions = [np.argsort(np.argsort(-np.bincount(labels), kind="stable"))[labels] for labels in partitions]
     clusters = [int(labels.max()) + 1 for labels in partitions]
     typical = float(np.median(clusters))

@@ -12,10 +12,12 @@ from stickbreak.inference.gibbs import components, state_moves, transitions
 from stickbreak.inference.gibbs.franchise import count_tables
 from stickbreak.inference.gibbs.ordering import reorder
 from stickbreak.inference.gibbs.state_moves import Summary
-from stickbreak.models.chain import kernel
-from stickbreak.models.families.base import ConjugateFamily, Family
-from stickbreak.models.markov import Dynamics, MarkovProgram, Steps
+from stickbreak.models.families.base import ConjugateFamily
+from stickbreak.models.markov import Dynamics, MarkovProgram
 from stickbreak.models.random import as_key
+from stickbreak.models.steps import Hidden, Steps
+
+_SPLIT_MERGE_SHARE = 1 / 3  # a proposal costs about a sweep
 
 
 class State(NamedTuple):
@@ -42,15 +44,11 @@ def blank_state(program: MarkovProgram, concentration: float = 1.0) -> State:
     return State(np.zeros(2, np.uint32), *dynamics, table, *components.blank_components(program), np.zeros(size))
 
 
-def draw_states(key: PRNGKeyArray, family: Family, coefficients: Any, table: Array, steps: Steps) -> Int[Array, "N"]:
-    return jnp.asarray(kernel.sample_path(key, steps.chain(steps.scores(family, coefficients), table)))
-
-
 def sweep(program: MarkovProgram, steps: Steps, pinned: Int[Array, "blocks B"], state: State) -> State:
     family, size = program.family, program.truncation
-    keys = iter(jax.random.split(as_key(state.seed), 11))
+    keys = iter(jax.random.split(as_key(state.seed), 12))
     coefficients, free = family.coefficients(state.params), pinned[0, 0] < 0
-    states = jnp.where(free, draw_states(next(keys), family, coefficients, state.table, steps), pinned.ravel())
+    states = jnp.where(free, Hidden(family, coefficients, state.table, steps).sample_path(next(keys)), pinned.ravel())
 
     def add_block(totals: Array, inputs: tuple[PRNGKeyArray, Array, Steps]) -> tuple[Array, Any]:
         key, labels, block = inputs
@@ -72,8 +70,10 @@ def sweep(program: MarkovProgram, steps: Steps, pinned: Int[Array, "blocks B"], 
 
     now = proposal = Summary(clusters, counts, tables.served)
     if isinstance(family, ConjugateFamily) and size > 1:
-        filled = steps if imputed is None else imputed
-        proposal = state_moves.step(next(keys), program, hyper, dynamics, filled, states, now)
+        move = partial(
+            state_moves.step, next(keys), program, hyper, dynamics, steps if imputed is None else imputed, states, now
+        )
+        proposal = jax.lax.cond(jax.random.uniform(next(keys)) < _SPLIT_MERGE_SHARE, move, lambda: now)
     accepted, order = jnp.asarray(True), jnp.arange(size)
     if program.is_infinite:
         accepted, order = reorder(next(keys), dynamics.concentration, 0.0, now.served, proposal.served)
@@ -93,5 +93,5 @@ def sweep(program: MarkovProgram, steps: Steps, pinned: Int[Array, "blocks B"], 
 def with_counts(program: MarkovProgram, steps: Steps, state: State) -> State:
     """Draw the path, and nothing else, to count the steps in each state."""
     seed, key = jax.random.split(as_key(state.seed))
-    states = draw_states(key, program.family, program.family.coefficients(state.params), state.table, steps)
+    states = Hidden(program.family, program.family.coefficients(state.params), state.table, steps).sample_path(key)
     return state._replace(seed=jax.random.key_data(seed), counts=steps.count(states, program.truncation).sum(0))

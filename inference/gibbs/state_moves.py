@@ -1,9 +1,9 @@
 """Splitting a state of a hidden Markov model in two, or merging two, with the table and components summed out.
 
-Two anchor steps stand for the two sides. A two-state chain is grown over the steps that may move, from the
-stretches around the anchors and without regard to how those steps are now divided. It knows the states that come
-before and after, so it also finds states that differ only in where they lead. A split draws its path from that
-chain, and a merge pays the probability of drawing the present one (after Jain and Neal, 2004).
+Two anchor steps stand for the two sides. The other steps of their states are allotted in stages, outwards from the
+anchors. Each stage is a two-state chain fitted to the steps allotted so far. It knows the states that come before and
+after, so it also finds states that differ only in where they lead. A split draws the stages' paths, and a merge pays
+the probability of drawing the present ones (sequential allocation, after Dahl, 2003).
 """
 
 from functools import partial
@@ -20,11 +20,11 @@ from stickbreak.inference.gibbs.components import Clusters
 from stickbreak.inference.gibbs.franchise import count_tables
 from stickbreak.inference.gibbs.split_merge import nth_row
 from stickbreak.models.chain import kernel
-from stickbreak.models.markov import Dynamics, Steps
+from stickbreak.models.markov import Dynamics
 from stickbreak.models.random import categorical, log_gamma
+from stickbreak.models.steps import Steps
 
-_FITTING_PASSES = 2
-_WIDEST_STRETCH = 64.0
+_STAGES = 5
 _SMOOTHING = 0.05
 
 
@@ -55,7 +55,7 @@ def step(
 ) -> Summary:
     """One Metropolis-Hastings step, reversible for the process without truncation."""
     uniform_key, first_key, second_key, weights_key, allot_key, share_key, seat_key = jax.random.split(key, 7)
-    kind, threshold, stretch, *places = jax.random.uniform(uniform_key, (5,))
+    kind, threshold, *places = jax.random.uniform(uniform_key, (4,))
     splitting, sizes, slot = kind < 0.5, now.counts.sum(0), np.arange(program.truncation)
     used = sizes > 0
     first = categorical(first_key, 1.0 * used[:, None])[0]
@@ -75,7 +75,7 @@ def step(
         return dynamics._replace(log_weights=log_weights.at[slots].set(both)) if program.is_infinite else dynamics
 
     halves, parted, log_chance = _allot(
-        allot_key, program.family, hyper, sharing(jnp.log(jnp.full(2, 0.5))), move, _WIDEST_STRETCH**stretch, splitting
+        allot_key, program.family, hyper, sharing(jnp.log(jnp.full(2, 0.5))), move, splitting
     )
     joined = steps.count(jnp.where(move.movable, first, states), program.truncation)
     merged_states, side_sizes = used.sum() - ~splitting, parted.sum(0)[slots]
@@ -111,53 +111,43 @@ def step(
 
 
 def _allot(
-    key: PRNGKeyArray, family: Any, hyper: Array, dynamics: Dynamics, move: _Move, reach: Array, splitting: Array
+    key: PRNGKeyArray, family: Any, hyper: Array, dynamics: Dynamics, move: _Move, splitting: Array
 ) -> tuple[Clusters, Float[Array, "1+K K"], Float[Array, ""]]:
     """The two sides, their counts, and the log probability of their path: a new one, or in a merge the present one."""
     steps, states, movable, anchors, slots = move
-    size, distances = len(dynamics.log_weights), jnp.abs(jnp.arange(len(states)) - anchors[:, None])
-    entered = steps.linked.ravel() & movable & jnp.roll(movable, 1)
-    left = jnp.roll(steps.linked.ravel() & ~movable, -1)
-    allowed = jnp.stack([distances[1] > 0, movable & (distances[0] > 0)], 1)
+    size, linked, ranks = len(dynamics.log_weights), steps.linked.ravel(), jnp.cumsum(movable)
+    distance = jnp.abs(ranks - ranks[anchors, None]).min(0)
+    farthest = (distance * movable).max()
 
-    def chain_of(halves: Clusters, counts: Array) -> kernel.Chain:
+    def tally(sides: Int[Array, "N"], placed: Bool[Array, "N"]) -> tuple[Clusters, Array]:
+        def add_block(total: Array, inputs: tuple[Steps, Array]) -> tuple[Array, None]:
+            return total + inputs[1] @ family.statistics(inputs[0]).T, None
+
+        weights = (placed & (sides == np.arange(2)[:, None])).reshape(2, *steps.weight.shape).swapaxes(0, 1)
+        weights = weights * steps.weight[:, None]
+        zeros = jnp.zeros((2, jax.eval_shape(family.statistics, steps[0]).shape[0]))
+        known = placed | ~movable
+        counts = steps.count(jnp.where(movable, slots[sides], states), size, known & (jnp.roll(known, 1) | ~linked))
+        return Clusters(weights.sum((0, 2)), jax.lax.scan(add_block, zeros, (steps, weights))[0]), counts
+
+    def stage(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        sides, placed, log_chance = carry
+        halves, counts = tally(sides, placed)
         coefficients = family.expected_coefficients(hyper, halves.statistics)
         scores = jax.lax.map(lambda block: (coefficients @ family.statistics(block) * block.weight).T, steps)
         masses = counts + jnp.exp(dynamics.log_shapes) + _SMOOTHING / size
         table = jnp.log(masses / masses.sum(1, keepdims=True))
-        unary = scores.reshape(-1, 2) + jnp.where(entered[:, None], 0, table[:, slots][steps.sources(states)])
-        unary += jnp.where(left[:, None], table[1 + slots].T[jnp.roll(states, -1)], 0)
-        return kernel.Chain(
-            jnp.where(allowed, unary * movable[:, None], -jnp.inf), table[1 + slots][:, slots], ~entered
-        )
+        reached = movable & (distance <= (farthest + 0.5) ** ((index + 1) / _STAGES))
+        # Links to other states count as scores of one step, and links to steps not yet reached are left out.
+        entering = ~(linked & jnp.roll(movable, 1))[:, None] * table[:, slots][steps.sources(states)]
+        leaving = jnp.roll(linked & ~movable, -1)[:, None] * table[1 + slots].T[jnp.roll(states, -1)]
+        held = jnp.where(sides[:, None] == np.arange(2), 0, -jnp.inf)
+        unary = jnp.where((reached & ~placed)[:, None], scores.reshape(-1, 2) + entering + leaving, held)
+        chain = kernel.Chain(unary, table[1 + slots][:, slots], ~(linked & reached & jnp.roll(reached, 1)))
+        present = jnp.where(reached, states == slots[1], sides)
+        sides = jnp.where(splitting, kernel.sample_path(jax.random.fold_in(key, index), chain), present)
+        return sides, reached, log_chance + (kernel.path_scores(chain, sides) - kernel.filtered(chain)[1]).sum()
 
-    def one_pass(index: Array, carry: tuple[Clusters, Array, Array]) -> tuple[Clusters, Array, Array]:
-        def drawn() -> tuple[Array, Array, Array]:
-            chain, last = chain_of(*carry[:2]), index > _FITTING_PASSES
-            path = kernel.sample_path(jax.random.fold_in(key, index), chain)
-            path = jnp.where(last & ~splitting, movable & (states == slots[1]), path)
-            log_chance = jax.lax.cond(
-                last, lambda: (kernel.path_scores(chain, path) - kernel.filtered(chain)[1]).sum(), lambda: 0.0
-            )
-            return (
-                movable & (path == np.arange(2)[:, None]),
-                steps.count(jnp.where(movable, slots[path], states), size),
-                log_chance,
-            )
-
-        def around_anchors() -> tuple[Array, Array, Array]:
-            return movable & (distances < reach - 0.5) & (distances <= distances[::-1]), *carry[1:]
-
-        sides, counts, log_chance = jax.lax.cond(index > 0, drawn, around_anchors)
-
-        def add_block(total: Array, inputs: tuple[Steps, Array]) -> tuple[Array, None]:
-            return total + inputs[1] @ family.statistics(inputs[0]).T, None
-
-        weights = sides.reshape(2, *steps.weight.shape).swapaxes(0, 1) * steps.weight[:, None]
-        statistics = jax.lax.scan(add_block, jnp.zeros_like(carry[0].statistics), (steps, weights))[0]
-        return Clusters(weights.sum((0, 2)), statistics), counts, log_chance
-
-    width = jax.eval_shape(family.statistics, steps[0]).shape[0]
-    start = Clusters(jnp.zeros(2), jnp.zeros((2, width))), jnp.zeros((1 + size, size)), jnp.zeros(())
-    result: tuple[Clusters, Array, Array] = jax.lax.fori_loop(0, _FITTING_PASSES + 2, one_pass, start)
-    return result
+    start = 1 * (jnp.arange(len(states)) == anchors[1]), movable & (distance == 0), jnp.zeros(())
+    sides, _, log_chance = jax.lax.fori_loop(0, _STAGES, stage, start)
+    return *tally(sides, movable), log_chance

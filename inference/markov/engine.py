@@ -15,7 +15,8 @@ from stickbreak.inference.svi import markov as variational
 from stickbreak.inference.svi.markov_search import MarkovSearch
 from stickbreak.inference.svi.memoized import random_batch
 from stickbreak.models.families.base import ConjugateFamily
-from stickbreak.models.markov import MarkovProgram, PreparedMarkov, Steps
+from stickbreak.models.markov import MarkovProgram, PreparedMarkov
+from stickbreak.models.steps import Steps
 
 _TABLES_A_STATE = 4
 
@@ -48,6 +49,7 @@ MARKOV = Engine(
     trajectory=nuts.trajectory,
     with_counts=gibbs.with_counts,
     moves=_moves,
+    most_seeds=lambda splits: 8 if splits else 20,
     work=_work,
     monitor=invariants.Monitor.of,
     record=invariants.record,

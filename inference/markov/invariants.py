@@ -5,15 +5,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from stickbreak.inference.components.states import MONITORED_ROWS, PROBES, large_size
 from stickbreak.inference.gibbs.markov import State
 from stickbreak.inference.posterior import Draw, spread
 from stickbreak.models.base import NDArray
-from stickbreak.models.chain import kernel
-from stickbreak.models.families.base import Family
-from stickbreak.models.markov import MarkovProgram, PreparedMarkov, Steps
+from stickbreak.models.markov import MarkovProgram, PreparedMarkov
+from stickbreak.models.steps import Hidden, Steps
 
 _STRETCHES = 8
 
@@ -49,17 +48,9 @@ class Monitor(NamedTuple):
         return on_device
 
 
-def filtered(
-    family: Family, coefficients: Any, table: Float[Array, "1+K K"], steps: Steps
-) -> tuple[Float[Array, "N K"], Float[Array, "N"]]:
-    """Each step's state given the steps so far, and its log density given those before it, in standard units."""
-    states, log_densities = kernel.filtered(steps.chain(steps.scores(family, coefficients), table))
-    return states, (log_densities + jax.vmap(family.log_base)(steps).ravel()) * steps.weight.ravel()
-
-
 def record(program: MarkovProgram, monitor: Monitor, state: State) -> Draw:
     family, weight = program.family.for_prediction(), monitor.steps.weight.ravel()
-    log_density = filtered(family, family.coefficients(state.params), state.table, monitor.steps)[1]
+    log_density = Hidden(family, family.coefficients(state.params), state.table, monitor.steps).filtered()[1]
     log_density += monitor.log_jacobian
     quantities = {
         "num_states": jnp.count_nonzero(state.counts),

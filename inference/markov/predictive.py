@@ -10,20 +10,18 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from stickbreak.inference.components.states import default_draws, parameters
-from stickbreak.inference.gibbs.markov import draw_states
-from stickbreak.inference.markov import invariants
 from stickbreak.inference.posterior import Arrays, Posterior
 from stickbreak.inference.workers import Progress, in_parallel
-from stickbreak.models.base import InputError, NDArray, float64
-from stickbreak.models.chain import kernel
+from stickbreak.models.base import InputError, NDArray, Sites, float64
+from stickbreak.models.families.base import Family
 from stickbreak.models.hmm import require_room
-from stickbreak.models.markov import MarkovProgram, PreparedMarkov, Series, Steps
+from stickbreak.models.markov import MarkovProgram, PreparedMarkov, Series
 from stickbreak.models.random import as_key, new_seed
-from stickbreak.models.rows import block_size
 from stickbreak.models.sequences import Layout
+from stickbreak.models.steps import Hidden, Steps
 
 _MOST_DRAWS = 1000
-_CELLS_AT_ONCE = 2**24
+_CELLS_AT_ONCE = 2**22
 _FORECAST_PATHS, _FEWEST_PATHS, _FORECAST_CELLS = 4000, 200, 2e7
 
 
@@ -42,7 +40,7 @@ class Predictor:
         return len(self.states["counts"])
 
     def _by_draw(self, work: Callable[..., Any], shared: Any, length: int, *by_draw: NDArray) -> Iterator[Any]:
-        """`work(program, state, shared, ...)` for each draw, on threads while memory allows."""
+        """`work(program, state, shared, ...)` for each draw, a few at a time."""
         size = self.states["counts"].shape[1]
         require_room(length, size)
         with float64():
@@ -52,20 +50,23 @@ class Predictor:
             state = {name: value[index] for name, value in self.states.items()}
             return jax.device_get(work(program, state, shared, *(values[index] for values in by_draw)))
 
-        at_once = max(1, _CELLS_AT_ONCE // (length * size))
+        at_once = max(2, _CELLS_AT_ONCE // (length * size))
         for start in range(0, len(self), at_once):
             with float64():
                 done = in_parallel(run, range(start, min(start + at_once, len(self))), Progress())
             yield from done
 
     def _along(self, work: Callable[..., Any], series: Series, *by_draw: NDArray) -> Iterator[Any]:
-        """The same for results by step. Lengths are rounded up, so that similar ones share compiled code."""
+        """The same for results by step."""
+        for result in self._by_draw(work, self._packed(series), len(series.values), *by_draw):
+            yield jax.tree.map(lambda by_step: by_step[: len(series.values)], result)
+
+    def _packed(self, series: Series) -> Steps:
+        """Lengths are rounded up, so that similar ones share compiled code."""
         length = len(series.values)
         grain = max(128, 1 << max(length.bit_length() - 4, 0))
         at = np.r_[np.arange(length), np.full(-length % grain, -1)]
-        steps = self.prepared.pack(series, at, block_size(len(at), series.lagged.shape[1]))
-        for result in self._by_draw(work, steps, length, *by_draw):
-            yield jax.tree.map(lambda by_step: by_step[:length], result)
+        return self.prepared.pack(series, at)
 
     def log_densities(self, series: Series) -> Iterator[Float[NDArray, "N"]]:
         """Under each draw, each step's log density given the steps before it."""
@@ -78,7 +79,7 @@ class Predictor:
         for log_density in self.log_densities(series):
             running = np.cumsum(log_density)
             total = np.logaddexp(total, running - (running - log_density)[layout.starts][layout.sequences])
-        return np.asarray(total - np.where(layout.starts, np.log(len(self)), np.roll(total, 1))) * series.scored
+        return np.where(series.scored, total - np.where(layout.starts, np.log(len(self)), np.roll(total, 1)), 0)
 
     def paths(self, series: Series, rng: np.random.Generator) -> Iterator[Int[NDArray, "N"]]:
         return self._along(_path, series, new_seed(rng, len(self)))
@@ -117,9 +118,10 @@ class Predictor:
             like[:, -dim:] = self.prepared.filled(history[seen][-1])
 
         tables = self.states["transition_table"].copy()
-        every = np.broadcast_to(np.eye(tables.shape[2]), (len(self), *tables[0, 1:].shape))
         with np.errstate(divide="ignore"):
-            tables[:, 0] = np.log([chances[-1] for chances in self._along(_filtered, known, every)])
+            tables[:, 0] = np.log(
+                list(self._by_draw(_last, (self._packed(known), len(known.values) - 1), len(known.values)))
+            )
         paths = -(-int(np.clip(_FORECAST_CELLS / (horizon * dim), _FEWEST_PATHS, _FORECAST_PATHS)) // len(self))
         starts = np.arange(paths * horizon) % horizon == 0
         onward = replace(self, states=self.states | {"transition_table": tables})
@@ -130,34 +132,35 @@ def _one_sequence(values: Float[NDArray, "L D"], lags: int) -> Series:
     return Series(values, Layout(np.array([len(values)]), ("0",), np.arange(len(values))), lags)
 
 
-@jax.jit
-def _log_densities(program: MarkovProgram, state: Arrays, steps: Steps) -> Array:
-    family = program.family.for_prediction()
-    return invariants.filtered(family, family.coefficients(parameters(state)), state["transition_table"], steps)[1]
+def _hidden(family: Family, state: Sites, steps: Steps) -> Hidden:
+    return Hidden(family, family.coefficients(parameters(state)), state["transition_table"], steps)
 
 
 @jax.jit
-def _filtered(program: MarkovProgram, state: Arrays, steps: Steps, mapping: Array) -> Array:
-    family = program.family
-    return (
-        invariants.filtered(family, family.coefficients(parameters(state)), state["transition_table"], steps)[0]
-        @ mapping
-    )
+def _log_densities(program: MarkovProgram, state: Sites, steps: Steps) -> Array:
+    return _hidden(program.family.for_prediction(), state, steps).filtered()[1]
 
 
 @jax.jit
-def _smoothed(program: MarkovProgram, state: Arrays, steps: Steps, mapping: Array) -> tuple[Array, Array]:
-    scores = steps.scores(program.family, program.family.coefficients(parameters(state)))
-    found = kernel.marginals(steps.chain(scores, state["transition_table"]))
-    return found.states @ mapping, found.stays
+def _filtered(program: MarkovProgram, state: Sites, steps: Steps, mapping: Array) -> Array:
+    return _hidden(program.family, state, steps).filtered(lambda sticks: sticks @ mapping)[0]
 
 
 @jax.jit
-def _path(program: MarkovProgram, state: Arrays, steps: Steps, seed: Array) -> Array:
-    coefficients = program.family.coefficients(parameters(state))
-    return jnp.int16(draw_states(as_key(seed), program.family, coefficients, state["transition_table"], steps))
+def _last(program: MarkovProgram, state: Sites, shared: tuple[Steps, int]) -> Array:
+    return _hidden(program.family, state, shared[0]).filtered()[0][shared[1]]
 
 
 @jax.jit
-def _simulated(program: MarkovProgram, state: Arrays, shared: tuple[Array, Array], seed: Array) -> Array:
+def _smoothed(program: MarkovProgram, state: Sites, steps: Steps, mapping: Array) -> tuple[Array, Array]:
+    return _hidden(program.family, state, steps).smoothed(lambda sticks: sticks @ mapping)
+
+
+@jax.jit
+def _path(program: MarkovProgram, state: Sites, steps: Steps, seed: Array) -> Array:
+    return _hidden(program.family, state, steps).sample_path(as_key(seed)).astype(jnp.int16)
+
+
+@jax.jit
+def _simulated(program: MarkovProgram, state: Sites, shared: tuple[Array, Array], seed: Array) -> Array:
     return program.simulate(as_key(seed), state["transition_table"], parameters(state), *shared)[1]

@@ -17,7 +17,7 @@ from stickbreak.inference.svi import mixture as variational
 from stickbreak.inference.svi.memoized import random_batch
 from stickbreak.inference.svi.mixture_search import MixtureSearch
 from stickbreak.models.families.base import ConjugateFamily
-from stickbreak.models.mixture import MixtureProgram, PreparedMixture
+from stickbreak.models.mixture import MAX_TRUNCATION, MixtureProgram, PreparedMixture
 from stickbreak.models.rows import Rows
 
 
@@ -61,6 +61,7 @@ MIXTURE = Engine(
     trajectory=nuts.trajectory,
     with_counts=gibbs.with_counts,
     moves=_moves,
+    most_seeds=lambda _: MAX_TRUNCATION,
     work=_work,
     monitor=invariants.Monitor.of,
     record=invariants.record,

@@ -11,8 +11,9 @@ from stickbreak.inference.nuts.observed import observed_move
 from stickbreak.inference.nuts.trajectory import Options, Tuning
 from stickbreak.models.base import Sites
 from stickbreak.models.dirichlet import StretchedDirichlet
-from stickbreak.models.markov import VARIATES, MarkovProgram, Steps
+from stickbreak.models.markov import VARIATES, MarkovProgram
 from stickbreak.models.random import as_key
+from stickbreak.models.steps import Steps
 
 _DOUBLINGS = 10
 

@@ -120,9 +120,10 @@ class Optimiser:
     def _start(self, index: int, rng: np.random.Generator) -> Any:
         if not is_named(self.method.guide):
             return self.first
-        if self.problem.starts:
-            return self.first | {"auto_loc": ravel_pytree(self.problem.starts[index])[0]}
         location = self.first["auto_loc"]
+        if self.problem.starts:  # the guide flattens the sites in an order of its own
+            parts = [np.ravel(self.problem.starts[index][name]) for name in self.guide._unpack_latent(location)]
+            return self.first | {"auto_loc": np.concatenate(parts)}
         return self.first | {
             "auto_loc": rng.uniform(-2, 2, location.shape).astype(location.dtype) if index else location
         }

@@ -23,9 +23,10 @@ from stickbreak.inference.svi.restarts import Restart, Sample
 from stickbreak.inference.svi.search import Result, run_searches, sizes
 from stickbreak.inference.workers import Progress
 from stickbreak.models.base import NDArray
-from stickbreak.models.markov import Dynamics, PreparedMarkov, Steps
+from stickbreak.models.markov import Dynamics, PreparedMarkov
 from stickbreak.models.random import as_key
 from stickbreak.models.rows import block_size
+from stickbreak.models.steps import Steps
 
 _LONGEST_STRETCH = 1024
 _SETTLING_STEPS = 5

@@ -22,7 +22,8 @@ from stickbreak.inference.svi.search import BIRTHS, LIVE, ROUGH, Search, live, s
 from stickbreak.models.base import NDArray
 from stickbreak.models.chain import kernel
 from stickbreak.models.hmm import MAX_CELLS, MAX_STATES
-from stickbreak.models.markov import Dynamics, MarkovProgram, Steps, expectation
+from stickbreak.models.markov import Dynamics, MarkovProgram
+from stickbreak.models.steps import Hidden, Steps
 
 _UNUSED_TABLES = 1e-3
 _TRIAL_ROUNDS = 6
@@ -89,7 +90,7 @@ def _best_path(program: MarkovProgram, batches: Steps, batch: int, expected: Exp
 class MarkovSearch(Search):
     batches: Steps
 
-    _ascend = staticmethod(partial(memoized.ascend, expectation, _global_step))
+    _ascend = staticmethod(partial(memoized.ascend, lambda *parts: Hidden(*parts).expectation(), _global_step))
 
     @staticmethod
     def cap(num_rows: int) -> int:

@@ -43,7 +43,7 @@ class Chain(Module):
         return self.picks is not None or self.unary.shape[1] <= 2
 
     def into(self, position: Int[Array, ""]) -> Float[Array, "K K"]:
-        return self.transitions if self.picks is None else self.transitions[self.picks[position]].sum(0)
+        return jnp.asarray(self.transitions if self.picks is None else self.transitions[self.picks[position]].sum(0))
 
 
 class Marginals(NamedTuple):
@@ -65,7 +65,7 @@ class _Scaled(NamedTuple):
     def of(cls, chain: Chain) -> "_Scaled":
         peaks, peak = chain.unary.max(1), _finite(chain.transitions.max())
         unary = jnp.where(peaks[:, None] > -jnp.inf, jnp.exp(chain.unary - peaks[:, None]), 1)
-        floor = float(jnp.finfo(unary.dtype).tiny) ** 0.4  # underflow loses at most tiny / floor^2 a step
+        floor = float(np.finfo(unary.dtype).tiny) ** 0.4  # underflow loses at most tiny / floor^2 a step
         return cls(unary, jnp.exp(chain.transitions - peak), floor, peaks + jnp.where(chain.starts, 0, peak))
 
 
@@ -74,7 +74,7 @@ def _finite(peak: Array) -> Array:
 
 
 def _negligible(error: Array) -> Bool[Array, ""]:
-    return error < float(jnp.finfo(error.dtype).eps) ** 0.75
+    return jnp.less(error, np.finfo(error.dtype).eps ** 0.75)
 
 
 def _scaled_pass(chain: Chain, unary: Array, matrix: Array, reverse: bool = False) -> tuple[Array, Array]:
@@ -109,7 +109,7 @@ def _log_pass(chain: Chain, total_of: Callable[..., Array], reverse: bool = Fals
 
     def combine(message: Array, images: Array, log_scales: Array) -> Array:
         # A path that dies in one sequence must not take the later ones with it.
-        log_shares = jnp.maximum(message + log_scales, jnp.finfo(message.dtype).min / 4)
+        log_shares = jnp.maximum(message + log_scales, np.finfo(message.dtype).min / 4)
         combined = total_of((log_shares - log_shares.max())[:, None] + images, 0)
         return combined - _finite(total_of(combined))
 
@@ -130,7 +130,7 @@ def _log_marginals(chain: Chain) -> Marginals:
 
     def pairs_at(position: Array) -> Array:
         scores = forward[position - 1, :, None] + chain.into(position) + backward[position] + chain.unary[position]
-        return _softmax(scores, None) * ~chain.starts[position]
+        return jnp.where(chain.starts[position], 0, _softmax(scores, None))
 
     def add_pairs(counts: Array, positions: Array) -> tuple[Array, Array]:
         pairs = jax.vmap(pairs_at)(positions)

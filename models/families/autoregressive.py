@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from stickbreak.models.base import InputError, NDArray, Sites, require_count, require_positive
-from stickbreak.models.families import matrices
+from stickbreak.models.families import matrices, scaling
 from stickbreak.models.families.elliptical import MAX_FULL_COLUMNS
 from stickbreak.models.families.gaussian import Gaussian
 from stickbreak.models.families.wishart import (
@@ -24,8 +24,6 @@ from stickbreak.models.families.wishart import (
     log_normaliser,
 )
 
-_NORMAL_MEDIAN_SQUARE = 0.455
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Autoregressive(Gaussian):
@@ -33,7 +31,9 @@ class Autoregressive(Gaussian):
 
     The prior is matrix-normal inverse-Wishart: noise ~ InverseWishart(dof, scale), and the coefficients are normal
     about the model in which each column follows its own last value by the factor `persistence`. Left out, that
-    factor is fitted to each column, and `scale` and the coefficients' precision are learned.
+    factor is fitted to each column, `scale` is `dof` times that model's squared error, and `dof` is the number of
+    columns plus 2. The coefficients' precision is learned. The scale is not: any curved motion can be cut into ever
+    more straight pieces, so a learned scale shrinks while the states multiply.
     """
 
     covariance: Literal["full", "diagonal"] = field(default="full", init=False, repr=False)
@@ -53,6 +53,9 @@ class Autoregressive(Gaussian):
         if self.persistence is not None and not np.all(np.abs(np.asarray(self.persistence, float)) <= 1):
             raise InputError(f"persistence must lie between -1 and 1, not {self.persistence!r}")
 
+    def __repr__(self) -> str:
+        return super().__repr__().replace(", learned scale", "")
+
     @property
     def lags(self) -> int:
         return self.order
@@ -69,26 +72,19 @@ class Autoregressive(Gaussian):
             fitted = np.array([_robust_correlation(*pair) for pair in zip(last.T, present.T, strict=True)])
         else:
             fitted = np.broadcast_to(np.asarray(self.persistence, float), bound.dim)
-        floor = np.maximum(bound.rounding, 1e-12)
-        residual = np.nanmedian((present - fitted * last) ** 2, 0) / _NORMAL_MEDIAN_SQUARE
-        return replace(bound, persistence=fitted, floor=floor, residual=np.maximum(residual, floor))
-
-    def coordinates(self, values: Float[NDArray, "N (p+1)*D"]) -> Float[NDArray, "N E"]:
-        last, present = values[:, : self.dim], values[:, -self.dim :]
-        return np.hstack([present, (present - self.persistence * last) / np.sqrt(self.residual)])
+        errors = present - fitted * last
+        residual = np.maximum([scaling.column_scales(error)[1] ** 2 for error in errors.T], bound.rounding + 1e-12)
+        scale = np.diag((self.dof or bound.dim + 2) * residual * bound.spread**2) if self.scale is None else bound.scale
+        return replace(bound, persistence=fitted, residual=residual, scale=scale)
 
     def hyperprior(self) -> tuple[Float[Any, "H"], Float[Any, "H"]]:
-        """Logs of a typical state's noise over `residual`, then of the precisions of the intercept and the lags."""
-        size = self.dim * (self.scale is None) + 2
-        return np.zeros(size), np.full(size, 2.5)
-
-    def _learned_scale(self, hyper: Float[Array, "*b H"]) -> Float[Array, "*b D"]:
-        return jnp.asarray(self._dof() * (self.floor + self.residual * jnp.exp(hyper[..., : self.dim])))
+        """Logs of the precisions of the intercept and of the lags' coefficients."""
+        return np.zeros(2), np.full(2, 2.5)
 
     def _learned_precision(self, hyper: Float[Array, "*b H"]) -> Float[Array, "*b M"]:
         """In units of `residual`, so that a coefficient's spread does not depend on how smooth the series is."""
-        intercept = jnp.exp(hyper[..., -2:-1]) * jnp.mean(self.residual)
-        return jnp.concatenate([intercept, jnp.exp(hyper[..., -1:]) * jnp.tile(self.residual, self.order)], -1)
+        intercept = jnp.exp(hyper[..., :1]) * jnp.mean(self.residual)
+        return jnp.concatenate([intercept, jnp.exp(hyper[..., 1:]) * jnp.tile(self.residual, self.order)], -1)
 
     def _prior_mean(self) -> Float[Array, "M D"]:
         return jnp.pad(jnp.diag(self.persistence), ((1, (self.order - 1) * self.dim), (0, 0)))

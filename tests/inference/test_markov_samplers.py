@@ -71,7 +71,7 @@ def test_geweke_simulating_data_between_sweeps_keeps_the_prior():
 
     class Tame(Autoregressive):
         def hyperprior(self):  # under the wide default, series explode and the chain hardly moves
-            return np.array([-1, -1, 1.0, 1.0]), np.full(4, 0.7)
+            return np.ones(2), np.full(2, 0.7)
 
     family = object.__new__(Tame)
     vars(family).update(vars(prepared.program.family))
