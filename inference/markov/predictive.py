@@ -54,7 +54,8 @@ class Predictor:
         for start in range(0, len(self), at_once):
             with float64():
                 done = in_parallel(run, range(start, min(start + at_once, len(self))), Progress())
-            yield from done
+            while done:
+                yield done.pop(0)
 
     def _along(self, work: Callable[..., Any], series: Series, *by_draw: NDArray) -> Iterator[Any]:
         """The same for results by step."""
@@ -90,6 +91,7 @@ class Predictor:
         for own_chances, own_stays in self._along(_smoothed, series, mapping / len(self)):
             chances += own_chances
             stays += own_stays / len(self)
+            del own_chances  # before the next draws are made
         return chances, np.where(series.layout.starts, 0, np.clip(1 - stays, 0, 1))
 
     def filtered(self, series: Series, mapping: Float[NDArray, "S T C"]) -> Float[NDArray, "N C"]:

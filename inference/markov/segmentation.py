@@ -40,8 +40,12 @@ def segment(prepared: PreparedMarkov, posterior: Posterior) -> Segmentation:
     anchors = np.unique(anchors)
     sticks = np.array([first[anchors], *(path[anchors] for path in paths)])
     overlap = overlap_of(sticks, point_partition(sticks), posterior.info["truncation"])
+    # The partition isolates a step that could be in any state. A state that is the likeliest of no step is dropped:
+    # first as the anchors' draws suggest, which is cheap.
+    by_draw = (chances[path] for chances, path in zip(mapping(overlap), sticks, strict=True))
+    overlap = overlap[..., np.unique(np.argmax(sum(by_draw), axis=1))]
     chances, changes = predictor.smoothed(series, mapping(overlap))
-    while len(kept := np.unique(chances.argmax(1))) < overlap.shape[2]:  # the others are the likeliest of no step
+    while len(kept := np.unique(chances.argmax(1))) < overlap.shape[2]:
         overlap = overlap[..., kept]
         chances = predictor.smoothed(series, mapping(overlap))[0]
     labels, overlap = renumbered(chances.argmax(1), overlap)

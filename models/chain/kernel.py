@@ -65,7 +65,7 @@ class _Scaled(NamedTuple):
     def of(cls, chain: Chain) -> "_Scaled":
         peaks, peak = chain.unary.max(1), _finite(chain.transitions.max())
         unary = jnp.where(peaks[:, None] > -jnp.inf, jnp.exp(chain.unary - peaks[:, None]), 1)
-        floor = float(np.finfo(unary.dtype).tiny) ** 0.4  # underflow loses at most tiny / floor^2 a step
+        floor = float(np.finfo(unary.dtype).tiny) ** 0.3  # every total is then at least floor^3
         return cls(unary, jnp.exp(chain.transitions - peak), floor, peaks + jnp.where(chain.starts, 0, peak))
 
 
@@ -77,27 +77,27 @@ def _negligible(error: Array) -> Bool[Array, ""]:
     return jnp.less(error, np.finfo(error.dtype).eps ** 0.75)
 
 
-def _scaled_pass(chain: Chain, unary: Array, matrix: Array, reverse: bool = False) -> tuple[Array, Array]:
-    """Messages and their scales. Forward messages include their own step's unary term, and backward ones do not."""
+def _scaled_pass(chain: Chain, unary: Array, matrix: Array, reverse: bool = False) -> Float[Array, "N K"]:
+    """Each step's unary term times what its neighbour predicts for it, from a message that is scaled to sum to 1."""
     resets, matrix = (chain.ends, matrix.T) if reverse else (chain.starts, matrix)
+    with_total = jnp.pad(matrix, ((0, 0), (0, 1)), constant_values=1)  # on a CPU, each operation of a step costs
 
     def step(message: Array, position: Array) -> Any:
-        arriving = jnp.where(resets[position], 1, message @ matrix)
-        weighted = arriving * unary[position]
-        total = weighted.sum()
-        return weighted / total, (((arriving if reverse else weighted) / total, total), jnp.log(total))
+        arriving = message @ with_total
+        weighted = jnp.where(resets[position], 1, arriving[:-1] / arriving[-1]) * unary[position]
+        return weighted, (weighted, jnp.log(arriving[-1]))
 
     def combine(message: Array, images: Array, log_scales: Array) -> Array:
         log_shares = jnp.log(message) + jnp.nan_to_num(log_scales, nan=-jnp.inf, neginf=-jnp.inf)
         return jax.nn.softmax(log_shares) @ jnp.nan_to_num(images)
 
     basis = jnp.eye(len(matrix), dtype=matrix.dtype)
-    messages, scales = scan(Recursion(step, basis, combine), len(unary), reverse, chain.parallel)
-    return messages, scales
+    return jnp.asarray(scan(Recursion(step, basis, combine), len(unary), reverse, chain.parallel))
 
 
 def _log_pass(chain: Chain, total_of: Callable[..., Array], reverse: bool = False) -> tuple[Array, Array]:
-    """The same in logs, where `total_of` is a log-sum-exp or a maximum."""
+    """Messages and their scales in logs, where `total_of` is a log-sum-exp or a maximum. Forward messages include
+    their own step's unary score, and backward ones do not."""
     resets, (length, size) = chain.ends if reverse else chain.starts, chain.unary.shape
 
     def step(message: Array, position: Array) -> Any:
@@ -148,16 +148,14 @@ def marginals(chain: Chain) -> Marginals:
     if chain.needs_logs:
         return _log_marginals(chain)
     unary, transitions, floor, log_factors = _Scaled.of(chain)
-    forward, scales = _scaled_pass(chain, unary, transitions + floor)
-    backward = _scaled_pass(chain, unary, transitions + floor, reverse=True)[0]
-    totals = (forward * backward).sum(1)
-    # A pair's probability is forward x transition x `later`, which is the next step's marginal over its prediction.
-    later = (backward * unary * (~chain.starts / (totals * scales))[:, None])[1:]
-    sensitivity = forward[:-1].T @ later
-    stays = jnp.pad((forward[:-1] * later) @ jnp.diagonal(transitions), (1, 0))
-    quick = Marginals(
-        (jnp.log(scales) + log_factors).sum(), forward * backward / totals[:, None], sensitivity * transitions, stays
-    )
+    forward = _scaled_pass(chain, unary, transitions + floor)
+    later = jnp.roll(_scaled_pass(chain, unary, transitions + floor, reverse=True), -1, 0) * ~chain.ends[:, None]
+    backward = jnp.where(chain.ends[:, None], 1, later @ (transitions + floor).T)
+    earlier = forward / (forward * backward).sum(1, keepdims=True)
+    # A pair of states has the probability earlier x transition x later.
+    sensitivity, stays = earlier.T @ later, jnp.roll((earlier * later) @ jnp.diagonal(transitions), 1)
+    total = (jnp.log(forward.sum(1)) + log_factors).sum()
+    quick = Marginals(total, earlier * backward, sensitivity * transitions, stays)
     exact: Marginals = jax.lax.cond(
         _negligible(floor * sensitivity.sum()), lambda: quick, partial(_log_marginals, chain)
     )
@@ -176,11 +174,10 @@ def filtered(chain: Chain) -> tuple[Float[Array, "N K"], Float[Array, "N"]]:
         return in_logs()
     unary, transitions, floor, log_factors = _Scaled.of(chain)
     # With the floor no path is too light, and without it none is too heavy, so the truth lies between.
-    forward, upper = _scaled_pass(chain, unary, transitions + floor)
-    lower = _scaled_pass(chain, unary, transitions)[1]
-    exact: tuple[Array, Array] = jax.lax.cond(
-        _negligible(jnp.abs(lower / upper - 1).max()), lambda: (forward, jnp.log(upper) + log_factors), in_logs
-    )
+    forward = _scaled_pass(chain, unary, transitions + floor)
+    upper, lower = forward.sum(1), _scaled_pass(chain, unary, transitions).sum(1)
+    quick = forward / upper[:, None], jnp.log(upper) + log_factors
+    exact: tuple[Array, Array] = jax.lax.cond(_negligible(jnp.abs(lower / upper - 1).max()), lambda: quick, in_logs)
     return exact
 
 
@@ -227,7 +224,7 @@ def sample_path(key: PRNGKeyArray, chain: Chain) -> Int[Array, "N"]:
     if chain.needs_logs:
         return in_logs()
     unary, transitions, floor, _ = _Scaled.of(chain)
-    forward, columns = _scaled_pass(chain, unary, transitions + floor)[0], transitions.T + floor
+    forward, columns = _scaled_pass(chain, unary, transitions + floor), transitions.T + floor
     path = draw(quick_key, lambda position, following, ends: forward[position] * jnp.where(ends, 1, columns[following]))
     # Rejection sampling: a path is kept with the share of its weight that it would have without the floor.
     shares = jnp.where(chain.starts, 1, (transitions.T / columns)[path, jnp.roll(path, 1)])
