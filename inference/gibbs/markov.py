@@ -46,7 +46,7 @@ def blank_state(program: MarkovProgram, concentration: float = 1.0) -> State:
 
 def sweep(program: MarkovProgram, steps: Steps, pinned: Int[Array, "blocks B"], state: State) -> State:
     family, size = program.family, program.truncation
-    keys = iter(jax.random.split(as_key(state.seed), 12))
+    keys = iter(jax.random.split(as_key(state.seed), 11))
     coefficients, free = family.coefficients(state.params), pinned[0, 0] < 0
     states = jnp.where(free, Hidden(family, coefficients, state.table, steps).sample_path(next(keys)), pinned.ravel())
 
@@ -65,10 +65,10 @@ def sweep(program: MarkovProgram, steps: Steps, pinned: Int[Array, "blocks B"], 
         stale = ~free & (state.counts.sum() == 0)  # a new chain has no parameters yet
         moved = components.redraw_hyper(next(keys), family, hyper, coefficients, clusters.counts)
         hyper = jnp.where(stale, hyper, moved)
-    tables = transitions.seat(next(keys), state.dynamics, counts, partial(count_tables, most=len(states)))
-    dynamics = transitions.redraw_settings(next(keys), program, state.dynamics, counts, tables)
+    exact = partial(count_tables, most=len(states))
+    dynamics, served = transitions.redraw_settings(next(keys), program, state.dynamics, counts, exact)
 
-    now = proposal = Summary(clusters, counts, tables.served)
+    now = proposal = Summary(clusters, counts, served)
     if isinstance(family, ConjugateFamily) and size > 1:
         move = partial(
             state_moves.step, next(keys), program, hyper, dynamics, steps if imputed is None else imputed, states, now

@@ -5,13 +5,14 @@ is a draw from the sticks (Fox, Sudderth, Jordan and Willsky, 2011).
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import gammaln, logit, xlogy
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jax.scipy.special import gammaln, logit
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from stickbreak.inference.gibbs.franchise import redraw_top_concentration
 from stickbreak.inference.gibbs.scalars import lattice_step, log_scale_prior
@@ -19,7 +20,9 @@ from stickbreak.models import concentration
 from stickbreak.models.dirichlet import sample_log_dirichlet
 from stickbreak.models.markov import Dynamics, MarkovProgram
 
-Along = Callable[[Float[Array, "M 1"]], Float[Array, "M 1"]]
+TablesOf: TypeAlias = Callable[..., Float[Array, "1+K K"]]
+Move: TypeAlias = Callable[[Float[Array, "1"], Callable[[Array], Array]], Float[Array, "1"]]
+"""From a value and its log density to a drawn or a better value."""
 
 
 class Tables(NamedTuple):
@@ -33,7 +36,7 @@ def first_dynamics(program: MarkovProgram, top: float) -> Dynamics:
     return Dynamics(np.float64(top), program.equal_weights, *map(np.float64, guesses))
 
 
-def seat(key: Any, dynamics: Dynamics, counts: Float[Array, "1+K K"], tables_of: Callable[..., Array]) -> Tables:
+def seat(key: Any, dynamics: Dynamics, counts: Float[Array, "1+K K"], tables_of: TablesOf) -> Tables:
     shapes = jnp.exp(dynamics.log_shapes)
     served = tables_of(key, counts, shapes, part=jnp.broadcast_to(shapes[0], shapes.shape))
     return Tables(served.sum(0), jnp.trace(tables_of(key, counts, shapes) - served, -1))
@@ -61,49 +64,60 @@ def log_prior(program: MarkovProgram, alpha: Array, stickiness: Array) -> Array:
     return total
 
 
-def move_settings(
-    program: MarkovProgram,
-    dynamics: Dynamics,
-    counts: Float[Array, "1+K K"],
-    tables: Tables,
-    choose: Callable[[Int[Array, ""], Along], Float[Array, "1"]],
+def _where_finite(log_density: Array) -> Array:
+    return jnp.where(jnp.isfinite(log_density), log_density, -jnp.inf)
+
+
+def move_stickiness(program: MarkovProgram, dynamics: Dynamics, counts: Float[Array, "1+K K"], move: Move) -> Dynamics:
+    """With the tables summed out, since given them a large kappa could hardly move."""
+    if "stickiness" not in program.learned:
+        return dynamics
+    alpha, stays = dynamics.transition_concentration, jnp.diagonal(counts, -1)
+
+    def log_density(log_odds: Float[Array, "M 1"]) -> Float[Array, "M 1"]:
+        kappa = alpha * jnp.exp(log_odds)
+        shapes = alpha * jnp.exp(dynamics.log_weights) + kappa
+        evidence = (gammaln(shapes + stays) - gammaln(shapes)).sum(1) + _row_terms(alpha, kappa, counts)
+        return _where_finite(evidence[:, None] + log_prior(program, alpha, jax.nn.sigmoid(log_odds)))
+
+    return dynamics._replace(stickiness=jax.nn.sigmoid(move(logit(dynamics.stickiness)[None], log_density)[0]))
+
+
+def move_alpha(
+    program: MarkovProgram, dynamics: Dynamics, counts: Float[Array, "1+K K"], tables: Tables, move: Move
 ) -> Dynamics:
-    """Shift log alpha, then log kappa, by what `choose` makes of the log density of a shift."""
-    learns_alpha, learns_kappa = (name in program.learned for name in ("transition_concentration", "stickiness"))
-    directions = np.array([[1.0, -1.0 * learns_kappa]] * learns_alpha + [[0.0, 1.0]] * learns_kappa)
+    """Kappa stays as it is, unless the stickiness is fixed."""
+    if "transition_concentration" not in program.learned:
+        return dynamics
+    before = dynamics.transition_concentration
 
-    def shifted(now: Dynamics, shift: Array, direction: Array) -> tuple[Array, Array]:
-        stickiness = jax.nn.sigmoid(logit(now.stickiness) + shift * direction[1])
-        return now.transition_concentration * jnp.exp(shift * direction[0]), stickiness
+    def stickiness_at(alpha: Array) -> Array:
+        held = "stickiness" not in program.learned
+        return dynamics.stickiness if held else jax.nn.sigmoid(logit(dynamics.stickiness) + jnp.log(before / alpha))
 
-    def along(index: Array, now: Dynamics) -> Dynamics:
-        direction = jnp.asarray(directions)[index]
+    def log_density(log_alpha: Float[Array, "M 1"]) -> Float[Array, "M 1"]:
+        alpha = jnp.exp(log_alpha)
+        stickiness = stickiness_at(alpha)
+        kappa = alpha * stickiness / (1 - stickiness)
+        seating = tables.served.sum() * log_alpha + tables.sticky * jnp.log(kappa + 1e-300)
+        return _where_finite(
+            seating + _row_terms(alpha, kappa, counts)[:, None] + log_prior(program, alpha, stickiness)
+        )
 
-        def log_density(shifts: Float[Array, "M 1"]) -> Float[Array, "M 1"]:
-            alpha, stickiness = shifted(now, shifts, direction)
-            kappa = alpha * stickiness / (1 - stickiness)
-            seating = tables.served.sum() * jnp.log(alpha) + xlogy(tables.sticky, kappa + 1e-300)
-            total = seating + _row_terms(alpha, kappa, counts)[:, None] + log_prior(program, alpha, stickiness)
-            return jnp.where(jnp.isfinite(total), total, -jnp.inf)
-
-        alpha, stickiness = shifted(now, choose(index, log_density)[0], direction)
-        return now._replace(transition_concentration=alpha, stickiness=stickiness if learns_kappa else now.stickiness)
-
-    moved: Dynamics = jax.lax.fori_loop(0, len(directions), along, dynamics) if len(directions) else dynamics
-    return moved
+    alpha = jnp.exp(move(jnp.log(before)[None], log_density)[0])
+    return dynamics._replace(transition_concentration=alpha, stickiness=stickiness_at(alpha))
 
 
 def redraw_settings(
-    key: PRNGKeyArray, program: MarkovProgram, dynamics: Dynamics, counts: Float[Array, "1+K K"], tables: Tables
-) -> Dynamics:
-    """Both concentrations and the stickiness, with the sticks and the table summed out."""
-    top_key, key = jax.random.split(key)
+    key: PRNGKeyArray, program: MarkovProgram, dynamics: Dynamics, counts: Float[Array, "1+K K"], tables_of: TablesOf
+) -> tuple[Dynamics, Float[Array, "K"]]:
+    """The stickiness, the tables served and both concentrations. The sticks must be redrawn after them."""
+    sticky_key, seat_key, alpha_key, top_key = jax.random.split(key, 4)
+    dynamics = move_stickiness(program, dynamics, counts, partial(lattice_step, sticky_key))
+    tables = seat(seat_key, dynamics, counts, tables_of)
+    dynamics = move_alpha(program, dynamics, counts, tables, partial(lattice_step, alpha_key))
     top = redraw_top_concentration(top_key, program.concentration, 0.0, dynamics.concentration, tables.served)
-
-    def choose(index: Array, log_density: Along) -> Array:
-        return lattice_step(jax.random.fold_in(key, index), jnp.zeros(1), log_density)
-
-    return move_settings(program, dynamics._replace(concentration=top), counts, tables, choose)
+    return dynamics._replace(concentration=top), tables.served
 
 
 def redraw_weights(

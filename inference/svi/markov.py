@@ -117,9 +117,8 @@ def _draws(program: Any, monitor: invariants.Monitor, guide: Guide, seeds: Array
         counts = jnp.floor(guide.counts + jax.random.uniform(round_key, guide.counts.shape))
 
         def settle(dynamics: Dynamics, keys: Array) -> tuple[Dynamics, None]:
-            tables = transitions.seat(None, dynamics, counts, expected_tables)
-            dynamics = transitions.redraw_settings(keys[0], program, dynamics, counts, tables)
-            return transitions.redraw_weights(keys[1], program, dynamics, tables.served), None
+            dynamics, served = transitions.redraw_settings(keys[0], program, dynamics, counts, expected_tables)
+            return transitions.redraw_weights(keys[1], program, dynamics, served), None
 
         dynamics = jax.lax.scan(settle, start, jax.random.split(key, (_SETTLING_STEPS, 2)))[0]
         table = transitions.redraw_table(table_key, dynamics, guide.counts)

@@ -66,9 +66,8 @@ def _global_step(program: Any, memory: Memory) -> tuple[Expected, Float[Array, "
     alpha, stickiness = dynamics[2:]
     totals = alpha / (1 - stickiness * (np.arange(len(counts)) > 0)) + counts.sum(1)
     table = digamma(jnp.exp(dynamics.log_shapes) + counts) - digamma(totals)[:, None]
-    better = transitions.move_settings(
-        program, dynamics, counts, tables, lambda _, along: memoized.climb(jnp.zeros(1), along)
-    )
+    better = transitions.move_alpha(program, dynamics, counts, tables, memoized.climb)
+    better = transitions.move_stickiness(program, better, counts, memoized.climb)
     return (
         Expected(coefficients, table),
         bound + log_prior + memory.entropy.sum(),
