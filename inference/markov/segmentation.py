@@ -55,4 +55,7 @@ def segment(prepared: PreparedMarkov, posterior: Posterior) -> Segmentation:
 def transition_draws(posterior: Posterior, overlap: Int[NDArray, "S T C"]) -> Float[NDArray, "S C C"]:
     """In each draw, where the sticks that hold a state's steps lead. What a row lacks of 1 leads to a new one."""
     chances = np.exp(posterior.spaced_states(len(overlap))[0]["transition_table"][:, 1:])
-    return np.asarray(shares_of(overlap).swapaxes(1, 2) @ chances @ mapping(overlap))
+    stays, shares = np.diagonal(chances, axis1=1, axis2=2), shares_of(overlap).swapaxes(1, 2)
+    # A stick may hold steps of several states, but staying on it is never a change.
+    moves = shares @ (chances - stays[..., None] * np.eye(stays.shape[1])) @ mapping(overlap)
+    return np.asarray(moves + (shares @ stays[..., None]) * np.eye(overlap.shape[2]))
