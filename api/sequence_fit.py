@@ -61,6 +61,8 @@ class SequenceFit(ComponentFit[MarkovModel, PreparedMarkov]):
         notes = f", {missing.sum():,} of them missing" * bool(missing.any())
         if self.has_model and (unscored := np.count_nonzero(~self.prepared.series.scored & ~missing)):
             notes += f"; {unscored:,} lack a complete lag, and only serve as one"
+        if namesakes := self.layout.near_namesakes():
+            notes += "; {!r} and {!r} are different sequences".format(*namesakes)
         return f"{count:,} sequence{'s' * (count > 1)}, {len(self.values):,} steps{notes}. {self._describe_columns()}"
 
     @property

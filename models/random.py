@@ -17,7 +17,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt32, UInt64
 from stickbreak.models.base import NDArray, cumulative
 
 _GROUP = 8
-_GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 def _mix(word: UInt64[Array, "*shape"]) -> UInt64[Array, "*shape"]:
@@ -28,7 +28,7 @@ def _mix(word: UInt64[Array, "*shape"]) -> UInt64[Array, "*shape"]:
 
 def _stream(state: UInt32[Array, "2"], shape: Sequence[int]) -> UInt64[Array, "..."]:
     position = lax.iota(jnp.uint64, math.prod(shape)) + np.uint64(1)
-    return _mix(lax.bitcast_convert_type(state, jnp.uint64) + _GOLDEN_GAMMA * position).reshape(shape)
+    return _mix(lax.bitcast_convert_type(state, jnp.uint64) + GOLDEN * position).reshape(shape)
 
 
 def _as_state(word: UInt64[Array, "*shape"]) -> UInt32[Array, "*shape 2"]:

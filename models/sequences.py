@@ -1,6 +1,7 @@
 """From whatever holds sequences to one table in order of time, and back."""
 
 import os.path
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,6 +43,14 @@ class Layout:
     def positions(self) -> Int[NDArray, "N"]:
         """Each step's place in its sequence, from 0."""
         return np.asarray(np.arange(len(self.rows)) - np.flatnonzero(self.starts)[self.sequences])
+
+    def near_namesakes(self) -> tuple[str, str] | None:
+        """Two sequences whose names differ only as typing does: in case, encoding or a final stop."""
+        seen: dict[str, str] = {}
+        for name in self.names:
+            if (earlier := seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
+                return earlier, name
+        return None
 
     def by_row(self, by_step: NDArray) -> NDArray:
         return np.asarray(by_step[np.argsort(self.rows)])

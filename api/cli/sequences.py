@@ -1,6 +1,7 @@
 """What the commands do for a hidden Markov model."""
 
 import sys
+import unicodedata
 from argparse import Namespace
 from functools import partial
 from itertools import islice
@@ -38,7 +39,11 @@ def _read_text(options: Namespace) -> tuple[dict[str, str], pd.DataFrame]:
     """Each line that is not blank, by its number, and a table with a row for each character."""
     refuse_options(options, _TABLE_OPTIONS, "text")
     numbered = enumerate(lines(options.file.expanduser(), options.encoding), 1)
-    texts = {str(number): line.rstrip("\n") for number, line in numbered if line.strip()}
+    texts = {
+        str(number): unicodedata.normalize("NFC", line).replace("\xa0", " ").rstrip()
+        for number, line in numbered
+        if line.strip()
+    }
     if not texts:
         raise InputError(f"{options.file}: the file is empty")
     table, layout = arrange(texts, None, None)

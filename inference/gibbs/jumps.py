@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from stickbreak.inference.gibbs.word_lists import GOLDEN, ONE, add_one, find, inner, take_one, uniform
+from stickbreak.inference.gibbs.word_lists import ONE, add_one, find, inner, take_one, uniform
 from stickbreak.models.base import NDArray
+from stickbreak.models.random import GOLDEN
 
 _LEAST_SHARE = 0.25
 """Of its document, for a topic to be offered a jump. The move leaves that share as it is."""

@@ -13,9 +13,10 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from stickbreak.inference.gibbs import jumps
-from stickbreak.inference.gibbs.word_lists import GOLDEN, STRIDE, WordTopics, add_one, find, take_one, uniform
+from stickbreak.inference.gibbs.word_lists import STRIDE, WordTopics, add_one, find, take_one, uniform
 from stickbreak.models.base import NDArray
 from stickbreak.models.corpus import Tokens
+from stickbreak.models.random import GOLDEN
 
 UNASSIGNED = -1
 _BLOCK_BITS = 5

@@ -16,7 +16,6 @@ from stickbreak.models.base import NDArray
 STRIDE = 4
 """Lists are read this many entries at a time, past their end, since a loop of uneven length is mispredicted."""
 ONE = np.uint64(1)
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _EMPTY = 1e-9
 
 

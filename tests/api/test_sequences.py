@@ -135,7 +135,11 @@ def test_text_by_minibatches_in_a_finite_model(tmp_path, monkeypatch, capsys):
     options = ["--states", "4", "--alphabet", "z", "--method", "svi", "--batch-size", "200"]
     assert main(["fit", "hmm", "text.txt", *options, "-o", "fit.nc"]) == 0
     fit = sb.load("fit.nc")
-    assert (type(fit.model), fit.info["batches"], fit.layout.lengths.tolist()) == (HMM, 3, list(map(len, lines)))
+    assert (type(fit.model), fit.info["batches"], fit.layout.lengths.tolist()) == (
+        HMM,
+        3,
+        [len(line.rstrip()) for line in lines],
+    )
     assert fit.forecast(3, "ab a")["likeliest"].tolist() == ["b", "space", "a"]
     assert np.all(np.diff(fit.log_predictive(["ab ab", "ab az"])) < -3)
     with pytest.raises(sb.InputError, match="position 2: 'q' is not a label"):

@@ -73,6 +73,13 @@ def test_times_that_give_no_order_are_refused(times, message):
         arrange(pd.DataFrame({"t": times, "y": 0}), None, "t")
 
 
+def test_sequence_names_that_look_like_slips_are_pointed_out():
+    def namesakes(names):
+        return arrange(pd.DataFrame({"s": names, "y": 0}), "s", None)[1].near_namesakes()
+
+    assert (namesakes(["north", "south", "North."]), namesakes(["north", "south"])) == (("north", "North."), None)
+
+
 def test_columns_and_families_are_chosen_safely():
     frame = pd.DataFrame({"seconds": np.arange(8) / 50, "y": np.cos(np.arange(8)), "sky": ["sun", "rain"] * 4})
     assert InfiniteHMM().prepare(frame).schema.left_out == {"seconds": "a clock", "sky": "text"}
