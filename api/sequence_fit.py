@@ -201,7 +201,8 @@ class SequenceFit(ComponentFit[MarkovModel, PreparedMarkov]):
         scored = np.flatnonzero(series.scored)
         openings = scored[np.unique(self.layout.sequences[scored], return_index=True)[1]]
         like = self.prepared.filled_rows(series, np.r_[rng.choice(openings), rng.choice(scored, length - 1)])
-        return self.schema.decode(predictor.simulate(np.arange(length) == 0, like, rng)[0])
+        starts = np.arange(length) == 0
+        return self.schema.decode(predictor.simulate(starts, self.prepared.template(like, starts), rng)[0])
 
     def plot(self) -> "Figure":
         """The series coloured by state, with each step's uncertainty and probability of a change."""

@@ -20,6 +20,10 @@ from stickbreak.models.rows import Rows
 WINDOW_STEPS = 2**14
 
 
+def _entering(earlier: Float[Array, "K"], table: Float[Array, "1+K K"]) -> Float[Array, "K"]:
+    return jax.nn.logsumexp(earlier[:, None] + table[1:], 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Steps(Rows):
     """Rows in order of time. A step with nothing to score has weight 0, but still has a state."""
@@ -45,12 +49,11 @@ class Steps(Rows):
         return jnp.zeros((1 + size, size)).at[self.sources(states), states].add(1.0 * (self.counted & where))
 
     def chain(self, scores: Float[Array, "N K"], table: Float[Array, "1+K K"], earlier: Any = None) -> kernel.Chain:
-        """`earlier` has the probabilities of the state before the first step, given all up to it."""
+        """`earlier` has the log probabilities of the state before the first step, given all up to it."""
         opens, linked = self.opens.reshape(-1, 1), self.linked.reshape(-1, 1)
         first = jnp.where(opens, table[0], jnp.where(linked, 0, -np.log(table.shape[1])))
         if earlier is not None:
-            entering = jax.nn.logsumexp(jnp.log(earlier)[:, None] + table[1:], 0)
-            first = jnp.where(linked & (jnp.arange(len(linked))[:, None] == 0), entering, first)
+            first = jnp.where(linked & (jnp.arange(len(linked))[:, None] == 0), _entering(earlier, table), first)
         return kernel.Chain(scores + first, table[1:], jnp.asarray(~linked[:, 0]).at[0].set(True))
 
     def windows(self) -> "Steps":
@@ -78,11 +81,25 @@ class Hidden:
         return by_window.reshape(-1, *by_window.shape[2:])[: self.steps.weight.size]
 
     def _forwards(self, keep: Callable[[Array], Array]) -> tuple[Float[Array, "W K"], Array, Float[Array, "W n"]]:
-        def advance(earlier: Array, window: Steps) -> tuple[Array, tuple[Array, Array, Array]]:
-            states, added = kernel.filtered(self._chain(window, earlier))
-            return states[-1], (earlier, keep(states), added)
+        """By window: the log probabilities of the state before it, and the results of filtering."""
 
-        return jax.lax.scan(advance, jnp.exp(self.table[0]), self.steps.windows())[1]
+        def quickly(bounds: tuple[Array, Array], window: Steps) -> Any:
+            above, below = (_entering(jnp.log(bound), self.table) for bound in bounds)
+            first_below = jnp.where(window.linked[0, 0] & (above > -jnp.inf), jnp.exp(below - above), 1)
+            found = kernel.bracket(self._chain(window, jnp.log(bounds[0])), first_below)
+            results = jnp.log(bounds[0]), keep(found.states), found.added
+            return (found.states[-1], found.last_below), (results, found.tight)
+
+        def in_logs(earlier: Array, window: Steps) -> Any:
+            states, added = kernel.log_filtered(self._chain(window, earlier))
+            return states[-1], (earlier, keep(jnp.exp(states)), added)
+
+        windows, first = self.steps.windows(), self.table[0]
+        quick, tight = jax.lax.scan(quickly, (jnp.exp(first), jnp.exp(first)), windows)[1]
+        exact: tuple[Array, Array, Array] = jax.lax.cond(
+            tight.all(), lambda: quick, lambda: jax.lax.scan(in_logs, first, windows)[1]
+        )
+        return exact
 
     def _backwards(self, visit: Callable[[Array, Steps, kernel.Chain], tuple[Array, Any]]) -> tuple[Any, Any, Any]:
         """By window: the results of `visit`, which also gives the first step's probabilities; the probabilities of
@@ -96,8 +113,8 @@ class Hidden:
             index, window, earlier = inputs
             chain = self._chain(window, earlier)
             first, result = visit(index, window, replace(chain, unary=chain.unary.at[-1].add(later)))
-            pairs = jax.nn.softmax(jnp.log(earlier)[:, None] + self.table[1:], 0) * first * window.linked[0, 0]
-            ratio = jnp.log(pairs.sum(1)) - jnp.log(jnp.where(earlier > 0, earlier, 1))
+            pairs = jnp.nan_to_num(jax.nn.softmax(earlier[:, None] + self.table[1:], 0)) * first * window.linked[0, 0]
+            ratio = jnp.log(pairs.sum(1)) - jnp.where(earlier > -jnp.inf, earlier, 0)
             return jnp.where(window.linked[0, 0], ratio, 0), (result, pairs)
 
         earlier, _, added = self._forwards(lambda states: states[:0])

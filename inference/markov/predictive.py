@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Bool, Float, Int
 
 from stickbreak.inference.components.states import default_draws, parameters
@@ -76,11 +77,16 @@ class Predictor:
 
     def log_predictive(self, series: Series) -> Float[NDArray, "N"]:
         """Each step's log density given the fitted data and the steps before it, which also weigh the draws."""
-        layout, total = series.layout, np.full(len(series.values), -np.inf)
+        layout = series.layout
+        # Weights are kept relative to the heaviest so far, or one wild value would swamp the steps after it.
+        heaviest, weighted, weights = np.full((3, len(series.values)), -np.inf)
         for log_density in self.log_densities(series):
-            running = np.cumsum(log_density)
-            total = np.logaddexp(total, running - (running - log_density)[layout.starts][layout.sequences])
-        return np.where(series.scored, total - np.where(layout.starts, np.log(len(self)), np.roll(total, 1)), 0)
+            running = pd.Series(np.maximum(log_density, -1e290)).groupby(layout.sequences).cumsum()
+            weight = np.where(layout.starts, 0, np.roll(running, 1))
+            shift = heaviest - (heaviest := np.maximum(heaviest, weight))
+            weighted = np.logaddexp(weighted + shift, weight - heaviest + log_density)
+            weights = np.logaddexp(weights + shift, weight - heaviest)
+        return np.where(series.scored, weighted - weights, 0)
 
     def paths(self, series: Series, rng: np.random.Generator) -> Iterator[Int[NDArray, "N"]]:
         return self._along(_path, series, new_seed(rng, len(self)))
@@ -100,24 +106,25 @@ class Predictor:
     def simulate(
         self, starts: Bool[NDArray, "N"], like: Float[NDArray, "N W"], rng: np.random.Generator
     ) -> Float[NDArray, "S N D"]:
-        """Sequences from each draw. `like` has filled rows, which supply what the family conditions on."""
-        shared = starts, self.prepared.template(like, starts)
+        """Sequences from each draw. `like` has what the family conditions on, in standard units."""
         centre, spread = self.prepared.program.family.units()
-        drawn = self._by_draw(_simulated, shared, len(starts), new_seed(rng, len(self)))
+        drawn = self._by_draw(_simulated, (starts, like), len(starts), new_seed(rng, len(self)))
         return np.asarray(centre + spread * np.stack(list(drawn)))
 
     def forecast(self, history: Float[NDArray, "L D"], steps: int, rng: np.random.Generator) -> Float[NDArray, "P h D"]:
         """Simulated continuations of one sequence."""
         lags, dim = self.prepared.series.lags, history.shape[1]
-        # One step more supplies the next one's lags. Where those are missing, paths begin at the last that has them.
-        longer = _one_sequence(np.vstack([history, np.full((1, dim), np.nan)]), lags)
-        ready = np.flatnonzero(~np.isnan(longer.lagged[:, :-dim]).any(1))
+        longer = _one_sequence(np.vstack([history, np.full((steps, dim), np.nan)]), lags)
+        # Paths begin at the last step with all its lags. From there they take what was seen, and draw the rest.
+        ready = np.flatnonzero(~np.isnan(longer.lagged[: len(history) + 1, :-dim]).any(1))
         if not len(ready):
             raise InputError(f"a forecast needs {lags} complete step(s) in a row to go on from")
-        known, horizon = _one_sequence(longer.values[: ready[-1] + 1], lags), steps + len(history) - ready[-1]
-        like = self.prepared.filled_rows(known, [-1])
-        if (seen := ~np.isnan(history).any(1)).any():
-            like[:, -dim:] = self.prepared.filled(history[seen][-1])
+        known, like = (
+            _one_sequence(longer.values[: ready[-1] + 1], lags),
+            self.prepared.standard_rows(longer, slice(ready[-1], None)),
+        )
+        seen, horizon = history[~np.isnan(history).any(1)], len(like)
+        like[:, -dim:] = self.prepared.filled(seen[-1] if len(seen) else history[-1])
 
         tables = self.states["transition_table"].copy()
         with np.errstate(divide="ignore"):
@@ -127,7 +134,7 @@ class Predictor:
         paths = -(-int(np.clip(_FORECAST_CELLS / (horizon * dim), _FEWEST_PATHS, _FORECAST_PATHS)) // len(self))
         starts = np.arange(paths * horizon) % horizon == 0
         onward = replace(self, states=self.states | {"transition_table": tables})
-        return onward.simulate(starts, np.repeat(like, len(starts), 0), rng).reshape(-1, horizon, dim)[:, -steps:]
+        return onward.simulate(starts, np.tile(like, (paths, 1)), rng).reshape(-1, horizon, dim)[:, -steps:]
 
 
 def _one_sequence(values: Float[NDArray, "L D"], lags: int) -> Series:

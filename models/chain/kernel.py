@@ -162,22 +162,42 @@ def marginals(chain: Chain) -> Marginals:
     return exact
 
 
+class Bracket(NamedTuple):
+    states: Float[Array, "N K"]
+    added: Float[Array, "N"]
+    last_below: Float[Array, "K"]
+    """Lower bounds on the last step's `states`."""
+    tight: Bool[Array, ""]
+
+
+def bracket(chain: Chain, first_below: Any = 1.0) -> Bracket:
+    """`filtered` in scaled probabilities, which holds if `tight`. With the floor no path is too light, and without it
+    none is too heavy. Where the first step's scores are only upper bounds, `first_below` scales them to lower ones."""
+    unary, transitions, floor, log_factors = _Scaled.of(chain)
+    above = _scaled_pass(chain, unary, transitions + floor)
+    below = _scaled_pass(chain, unary.at[0].multiply(first_below), transitions)
+    totals = above.sum(1)
+    tight = _negligible(jnp.abs(below.sum(1) / totals - 1).max())
+    return Bracket(above / totals[:, None], jnp.log(totals) + log_factors, below[-1] / totals[-1], tight)
+
+
+def log_filtered(chain: Chain) -> tuple[Float[Array, "N K"], Float[Array, "N"]]:
+    """`filtered`, with the marginals as logs that are right however small."""
+    return _log_pass(chain, jax.nn.logsumexp)
+
+
 @jax.jit
 def filtered(chain: Chain) -> tuple[Float[Array, "N K"], Float[Array, "N"]]:
     """Each step's marginal given the steps up to it, and how much the step adds to the log normaliser."""
 
     def in_logs() -> tuple[Array, Array]:
-        forward, log_scales = _log_pass(chain, jax.nn.logsumexp)
-        return jnp.exp(forward), log_scales
+        forward, added = log_filtered(chain)
+        return jnp.exp(forward), added
 
     if chain.needs_logs:
         return in_logs()
-    unary, transitions, floor, log_factors = _Scaled.of(chain)
-    # With the floor no path is too light, and without it none is too heavy, so the truth lies between.
-    forward = _scaled_pass(chain, unary, transitions + floor)
-    upper, lower = forward.sum(1), _scaled_pass(chain, unary, transitions).sum(1)
-    quick = forward / upper[:, None], jnp.log(upper) + log_factors
-    exact: tuple[Array, Array] = jax.lax.cond(_negligible(jnp.abs(lower / upper - 1).max()), lambda: quick, in_logs)
+    quick = bracket(chain)
+    exact: tuple[Array, Array] = jax.lax.cond(quick.tight, lambda: (quick.states, quick.added), in_logs)
     return exact
 
 

@@ -70,6 +70,9 @@ def test_scores_equal_a_forward_pass_in_logs_over_the_public_draws(fit):
     by_step = fit.log_predictive(new, 40, by_step=True)
     np.testing.assert_allclose([part.sum() for part in by_step], expected, rtol=1e-9)
     np.testing.assert_allclose(by_step[0][:3].sum(), fit.log_predictive(new[0][:3], 40))
+    wild, beside = fit.log_predictive([np.array([1e6, 1e15, 1e6, 1e6]), new[1]], 40, by_step=True)
+    np.testing.assert_allclose(beside, by_step[1])
+    assert wild[1] < -1e12 < wild[3] < -5
 
 
 def test_filtering_sees_only_the_past_and_forecasts_go_on_from_it(fit):
@@ -161,6 +164,10 @@ def test_autoregressive_states_that_differ_only_in_how_they_move():
     assert np.all(np.abs(slopes.mean(0) - turns) < LIMIT * slopes.std(0))
     last = (values[-2] - [50, 0]) / [1, 1000]
     np.testing.assert_allclose((fit.forecast()["median"] - [50, 0]) / [1, 1000], turns[0] @ turns[0] @ last, atol=0.5)
+    half_seen = values.copy()
+    half_seen[-1, 0] = 50 + 20
+    expected = turns[0] @ [20, (turns[0] @ last)[1]]
+    np.testing.assert_allclose((fit.forecast(data=half_seen)["median"] - [50, 0]) / [1, 1000], expected, atol=3)
 
 
 def test_an_autoguide_for_a_family_that_is_not_conjugate_starts_from_the_seeded_states():

@@ -144,22 +144,26 @@ def test_expected_dwell_is_the_prior_mean_and_numpyro_simulates():
 
 def test_windows_give_the_results_of_the_whole_chain(x64, monkeypatch):
     rng = np.random.default_rng(0)
-    prepared = HMM(3, Poisson()).prepare([rng.poisson(2, size) for size in (11, 5, 3)])
+    prepared = HMM(3, Poisson()).prepare([[*rng.poisson(2, 10), 900], rng.poisson(2, 5), [4, 0, 1]])
     family, packed = prepared.program.family, prepared.pack(prepared.series, size=4)
     coefficients, table = (
         family.coefficients({"log_mean": np.log([[1.5], [2], [3]])}),
         np.log(rng.dirichlet([0.5] * 3, 4)),
     )
 
-    def results():
+    def results(table):
         hidden = steps.Hidden(family, coefficients, jax.numpy.asarray(table), jax.tree.map(jax.numpy.asarray, packed))
         paths = jax.lax.map(hidden.sample_path, jax.random.split(jax.random.key(0), 3000))
         return (hidden.expectation(), hidden.filtered(), hidden.smoothed(lambda states: states)), paths
 
-    whole = jax.jit(lambda: results()[0])()
+    # In the second, a change of state costs more than a float can hold, and the first state is all but fixed.
+    stuck = np.where(np.r_[[[1, 0, 0]], np.eye(3)], 0, -1000.0)
+    whole, whole_stuck = map(jax.jit(lambda table: results(table)[0]), (table, stuck))
     monkeypatch.setattr(steps, "WINDOW_STEPS", 8)  # one begins within a sequence, and one with it
-    in_windows, paths = jax.jit(results)()
-    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-10, atol=1e-12), in_windows, whole)
+    (in_windows, paths), (stuck_in_windows, _) = map(jax.jit(results), (table, stuck))
+    jax.tree.map(
+        partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-10), (in_windows, stuck_in_windows), (whole, whole_stuck)
+    )
     states, stays = whole[2]
     assert_share(paths[:, 7] == 0, states[7, 0])
     assert_share(paths[:, 7] == paths[:, 8], stays[8])
