@@ -58,12 +58,14 @@ class SequenceFit(ComponentFit[MarkovModel, PreparedMarkov]):
 
     def describe_data(self) -> str:
         count, missing = len(self.layout.lengths), np.isnan(self.values).all(1)
+        steps = f"{len(missing):,} step{'s' * (len(missing) > 1)}"
         notes = f", {missing.sum():,} of them missing" * bool(missing.any())
         if self.has_model and (unscored := np.count_nonzero(~self.prepared.series.scored & ~missing)):
             notes += f"; {unscored:,} lack a complete lag, and only serve as one"
+        notes += "; the rows were not in order of time, and have been sorted" * self.layout.reordered
         if namesakes := self.layout.near_namesakes():
             notes += "; {!r} and {!r} are different sequences".format(*namesakes)
-        return f"{count:,} sequence{'s' * (count > 1)}, {len(self.values):,} steps{notes}. {self._describe_columns()}"
+        return f"{count:,} sequence{'s' * (count > 1)}, {steps}{notes}. {self._describe_columns()}"
 
     @property
     def large_size(self) -> int:
@@ -102,13 +104,15 @@ class SequenceFit(ComponentFit[MarkovModel, PreparedMarkov]):
         return pd.DataFrame({"sequence": names} | {name: layout.by_row(values) for name, values in by_step.items()})
 
     def segments(self) -> pd.DataFrame:
-        """Each run of one label: its first step, its length and its mean uncertainty."""
+        """Each run of one label: its first step, that step's row in the data, its length and its mean uncertainty."""
         labels, layout = self.point_estimate.labels, self.layout
         first = np.flatnonzero(layout.starts | (labels != np.roll(labels, 1)))
         lengths = np.diff(first, append=len(labels))
         place = {"sequence": np.array(layout.names, object)[layout.sequences[first]], "start": layout.positions[first]}
         doubt = np.add.reduceat(self.point_estimate.uncertainty, first) / lengths
-        return pd.DataFrame(place | {"steps": lengths, "state": labels[first], "uncertainty": doubt})
+        return pd.DataFrame(
+            place | {"row": layout.rows[first], "steps": lengths, "state": labels[first], "uncertainty": doubt}
+        )
 
     @cached_property
     def state_table(self) -> pd.DataFrame:
@@ -186,7 +190,9 @@ class SequenceFit(ComponentFit[MarkovModel, PreparedMarkov]):
         history = series.values[series.layout.sequences == names.index(name)]
         paths = self._predictor().forecast(history, steps, np.random.default_rng(seed))
         tables = [
-            pd.DataFrame({"step": 1 + np.arange(steps), "column": column} | _outlook(drawn, levels, prob))
+            pd.DataFrame(
+                {"sequence": name, "step": 1 + np.arange(steps), "column": column} | _outlook(drawn, levels, prob)
+            )
             for column, levels, drawn in zip(self.columns, self.schema.levels, paths.transpose(2, 0, 1), strict=True)
         ]
         return pd.concat(tables).sort_values("step", kind="stable", ignore_index=True)

@@ -103,7 +103,8 @@ def _overview(
     overview = pd.DataFrame({members: sizes.astype(str)}).rename_axis(noun)
     for parameter, column in zip(shown["parameter"], shown["column"], strict=True):
         rows = long[(long["parameter"] == parameter) & (long["column"] == column)]
-        places = int(np.clip(1 - np.floor(np.log10(max(rows["sd"].median(), 1e-15))), 0, 15))
+        finest = 1e-4 if parameter == "weight" else 1e-15  # a share of the steps can be known exactly
+        places = int(np.clip(1 - np.floor(np.log10(max(rows["sd"].median(), finest))), 0, 15))
         layout = "{0:.{3}f}" + " ({1:.{3}f} to {2:.{3}f})" * intervals
         name = f"{parameter}[{column}]" if column else parameter
         overview[name] = [layout.format(row.mean, row.lower, row.upper, places) for row in rows.itertuples()]

@@ -10,12 +10,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Float, Int
-from pandas.tseries.api import guess_datetime_format
 
 from stickbreak.models.base import InputError, NDArray
 from stickbreak.models.chain.distributions import starts_of
 from stickbreak.models.hierarchy import is_dict_of_groups, is_list_of_groups, ungroup
-from stickbreak.models.table import as_frame, as_labels, refuse_cells, require_columns
+from stickbreak.models.table import as_frame, require_columns
+from stickbreak.models.times import in_time
 
 CHARACTER = "character"
 _WHITE_SPACE = {" ": "space", "\t": "tab", "\n": "newline"}
@@ -43,6 +43,10 @@ class Layout:
     def positions(self) -> Int[NDArray, "N"]:
         """Each step's place in its sequence, from 0."""
         return np.asarray(np.arange(len(self.rows)) - np.flatnonzero(self.starts)[self.sequences])
+
+    @property
+    def reordered(self) -> bool:
+        return bool((np.diff(self.rows) < 0)[~self.starts[1:]].any())
 
     def near_namesakes(self) -> tuple[str, str] | None:
         """Two sequences whose names differ only as typing does: in case, encoding or a final stop."""
@@ -92,7 +96,7 @@ def arrange(data: Any, sequence: str | None, time: str | None) -> tuple[Any, Lay
     if time is not None:
         frame = as_frame(table)[0]
         require_columns(frame, [time])
-        table, rows = frame.drop(columns=time), _in_time(frame[time], sequences)
+        table, rows = frame.drop(columns=time), in_time(frame[time], sequences)
     return table, Layout(np.bincount(sequences), tuple(names), rows, form)
 
 
@@ -118,42 +122,6 @@ def _characters(data: Any) -> tuple[pd.DataFrame, Layout]:
     table = pd.DataFrame({CHARACTER: np.array(character_names(distinct), object)[codes]}).rename_axis("position")
     form: Any = "table" if isinstance(data, str) else "dict" if isinstance(data, dict) else "list"
     return table, Layout(np.array(list(map(len, texts.values()))), tuple(map(str, texts)), np.arange(len(table)), form)
-
-
-def _in_time(column: pd.Series, sequences: Int[NDArray, "N"]) -> Int[NDArray, "N"]:
-    readings = _times(column)
-    rows, *others = (np.lexsort((times, sequences)) for times in readings)
-    if any((other != rows).any() for other in others):
-        raise InputError(
-            f"column {column.name!r}: the order depends on whether the day or the month comes first; "
-            "write dates as year-month-day"
-        )
-    times = readings[0][rows]
-    if (tied := (times[1:] == times[:-1]) & (np.diff(sequences[rows]) == 0)).any():
-        first, second = rows[tied.argmax() :][:2]
-        raise InputError(
-            f"column {column.name!r} has {str(column.iloc[first])!r} in both {column.index.name or 'row'} "
-            f"{column.index[first]} and {column.index[second]}; if these belong to different sequences, name the "
-            "column that says which"
-        )
-    return np.asarray(rows)
-
-
-def _times(column: pd.Series) -> list[NDArray]:
-    """Every way to read the whole column as something that sorts."""
-    text = as_labels(column) if column.dtype.kind not in "iufmM" else column
-    refuse_cells(column, text.isna().to_numpy(), "a time")
-    if column.dtype.kind in "iufmM" or (isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered):
-        return [pd.factorize(column, sort=True)[0]]
-    first = text.iloc[0]
-    guesses = [guess_datetime_format(first, dayfirst=day_first) for day_first in (False, not first[:4].isdigit())]
-    layouts = dict.fromkeys(filter(None, ["ISO8601", *guesses, "%H:%M", "%H:%M:%S", "%H:%M:%S.%f"]))
-    readings = [pd.to_numeric(text, errors="coerce")]
-    readings += [pd.to_datetime(text, format=layout, errors="coerce", utc=True) for layout in layouts]
-    whole = [reading for reading in readings if reading.notna().all()]
-    if not whole:
-        refuse_cells(column, max(readings, key=pd.Series.count).isna().to_numpy(), "a number, a date or a time of day")
-    return [pd.factorize(reading, sort=True)[0] for reading in whole]
 
 
 def with_lags(values: Float[NDArray, "N D"], layout: Layout, lags: int) -> Float[NDArray, "N (p+1)*D"]:

@@ -14,6 +14,7 @@ from stickbreak.cli.families import family_and_columns, named_columns
 from stickbreak.cli.jobs import Job, read_table, refuse_options, with_results
 from stickbreak.inference.components.run import check_method, default_method
 from stickbreak.io.lines import lines
+from stickbreak.io.tables import Table
 from stickbreak.models.base import InputError
 from stickbreak.models.sequences import CHARACTER, arrange, clocks
 from stickbreak.sequence_fit import SequenceFit
@@ -32,7 +33,10 @@ def _holds_text(options: Namespace) -> bool:
         return False
     top = [line.strip() for line in islice(lines(options.file.expanduser(), options.encoding), _TOP_LINES)]
     filled, marks = list(filter(None, top)), "".join(top).replace(" ", "")
-    return 2 * sum(map(str.isalpha, marks)) > len(marks) and "\t" not in marks and 2 * len(set(filled)) > len(filled)
+    wordy = 2 * sum(map(str.isalpha, marks)) > len(marks) and "\t" not in marks
+    if repeats := wordy and 2 * len(set(filled)) <= len(filled):
+        print("Reading a table of labels, since lines repeat (--format characters reads text)", file=sys.stderr)
+    return wordy and not repeats
 
 
 def _read_text(options: Namespace) -> tuple[dict[str, str], pd.DataFrame]:
@@ -51,6 +55,14 @@ def _read_text(options: Namespace) -> tuple[dict[str, str], pd.DataFrame]:
     return texts, pd.DataFrame({"line": numbers, CHARACTER: table[CHARACTER].to_numpy()})
 
 
+def _read_table(options: Namespace, sequence: str | None, time: str | None) -> Table:
+    """Names of sequences stay as typed, since 1.1 and 1.10 differ. With names or times, an empty row has no place."""
+    parsed, typed = read_table(options)
+    kept = (typed.notna() & (typed.astype(str) != "")).any(axis=1) | (sequence is None and time is None)
+    parsed = parsed.assign(**{name: typed[name] for name in [sequence] if name in typed})
+    return Table(parsed[kept], typed[kept])
+
+
 def job(options: Namespace) -> Job:
     names = ("transition_concentration", "stickiness", "expected_dwell", "sequence", "time", "alphabet")
     settings = {name: getattr(options, name) for name in names}
@@ -62,7 +74,7 @@ def job(options: Namespace) -> Job:
         print("Reading each line as a sequence of characters (--format table reads columns)", file=sys.stderr)
         data, rows = _read_text(options)
     else:
-        table = read_table(options)
+        table = _read_table(options, options.sequence, options.time)
         data, roles = table.parsed, [name for name in (options.sequence, options.time) if name is not None]
         if options.family or any(getattr(options, name) for name in ("categorical", "counts")):
             skipped = [*roles, *clocks(*arrange(data, options.sequence, options.time))]
@@ -86,7 +98,10 @@ def _by_row(fit: SequenceFit) -> dict[str, Any]:
 
 
 def tables(fit: SequenceFit, rows: pd.DataFrame) -> list[pd.DataFrame]:
-    return [with_results(rows, _by_row(fit)), fit.states(), fit.segments(), wording.transition_overview(fit)]
+    segments = fit.segments()
+    if fit.model.time:
+        segments.insert(2, "start_time", rows[fit.model.time].to_numpy()[segments["row"]])
+    return [with_results(rows, _by_row(fit)), fit.states(), segments, wording.transition_overview(fit)]
 
 
 def predict(fit: SequenceFit, options: Namespace) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -94,7 +109,7 @@ def predict(fit: SequenceFit, options: Namespace) -> tuple[pd.DataFrame, dict[st
     if options.format == "lines" or (fit.columns == [CHARACTER] and options.format is None):
         data, rows = _read_text(options)
     else:
-        table = read_table(options)
+        table = _read_table(options, fit.model.sequence, fit.model.time)
         data, rows = table.parsed, table.for_export(fit.columns)
     series = fit.encode(data)
     chances, changes = fit.smoothed(series)

@@ -82,7 +82,7 @@ class HiddenMarkov(dist.Distribution):  # type: ignore[misc]
 
     def log_prob(self, value: Any) -> Float[Array, "*b"]:
         batch = jnp.shape(value)[: -self.event_dim]
-        if not batch:
+        if not batch or jnp.shape(value)[len(batch) :] != self.event_shape:
             return kernel.log_normaliser(self._chain(value))
         flat = jnp.reshape(value, (-1, *jnp.shape(value)[len(batch) :]))
         return jnp.reshape(jax.lax.map(self.log_prob, flat), batch)

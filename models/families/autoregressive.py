@@ -142,12 +142,15 @@ class Autoregressive(Gaussian):
         return jax.lax.scan(step, like[0, : -self.dim], (params["standard_mean"], noise, like[:, : -self.dim]))[1]
 
     def describe(self, params: Sites) -> Sites:
-        """`coefficients[k, i, j]` multiplies lagged column j in column i; `own_lag` is a column's own last value's."""
+        """`coefficients[k, i, j]` multiplies lagged column j in column i, and `own_lag_n` is its diagonal at lag n."""
         level, sd, matrix = self._location_and_matrix(_intercepts(params))
         slopes = params["standard_mean"][:, 1:].mT * self.spread[:, None] / jnp.tile(self.spread, self.order)
         return {
             "intercept": level - slopes @ jnp.tile(self.centre, self.order),
-            "own_lag": matrices.diagonal(slopes[..., : self.dim]),
+            **{
+                f"own_lag_{lag}": matrices.diagonal(part)
+                for lag, part in enumerate(jnp.split(slopes, self.order, -1), 1)
+            },
             "sd": sd,
             "coefficients": slopes,
             "covariance": matrix[:, 0],

@@ -37,6 +37,7 @@ def fit():
 def test_states_changes_and_transitions_are_found_in_the_order_of_the_rows(fit):
     frame, states = three_levels()
     assert fit.columns == [SCRIPT]
+    assert "have been sorted" in repr(fit)
     assert np.mean(fit.labels == states) > 0.99
     assert fit.num_states(fit.large_size).idxmax() == 3
     assert fit.summary()["r_hat"].max() < 1.1  # the chains started from different partitions
@@ -110,13 +111,15 @@ def test_format_1_still_opens():
 def test_command_line_by_svi_agrees_on_the_states(fit, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     frame = three_levels()[0]
-    frame.to_csv("data.csv", index=False, sep=";", decimal=",")
+    frame["run"] = frame["run"].map({"a": "1,1", "b": "1,10", "c": "NA"})
+    Path("data.csv").write_text(frame.to_csv(index=False, sep=";", decimal=",").replace("\n", "\n;;\n", 2))
     words = ["fit", "hmm", "data.csv", "--sequence", "run", "--time", "t", "--method", "svi", "-o", "out", "--json"]
     assert main(words) == 0
     results = json.loads(capsys.readouterr().out)["fits"]["svi"]
     assert results["diagnostics"]["ok"]
     assert np.mean(results["labels"] == fit.labels) > 0.99
     assert pd.read_csv("out/labels.csv")["state"].tolist() == results["labels"]
+    assert pd.read_csv("out/segments.csv").eval("start / 4 == start_time").all()
     assert SCRIPT not in Path("out/report.html").read_text()
     assert main(["predict", "out/svi.nc", "data.csv", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["state"] == results["labels"]

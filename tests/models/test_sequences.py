@@ -52,6 +52,11 @@ def test_every_form_of_data_gives_the_same_sequences(data, options):
         ["01/02/2020", "31/01/2020", "01/01/2021"],
         ["2/1/2020 9:00", "1/31/2020 10:00", "1/1/2021 0:00"],
         ["10:00", "9:30", "11:15"],
+        ["1:00 PM", "9:30 AM", "2:15 PM"],
+        ["02/01/24", "31/12/23", "01/02/24"],
+        ["Jan-24", "Nov-23", "Feb-24"],
+        ["2023-W10", "2023-W9", "2024-W1"],
+        [1.2024, 12.2023, 2.2024],
         pd.to_datetime(["2020-02-01", "2020-01-31", "2021-01-01"]),
     ],
 )
@@ -65,7 +70,7 @@ def test_times_sort_as_times(times):
         (["01/02/2020", "02/01/2020"], "day or the month"),
         ([1, 1], "both row 0 and 1"),
         ([1, None], "row 1: 'nan' is not a time"),
-        (["2020-01-01", "soon"], "row 1: 'soon' is not a number, a date"),
+        (["2020-01-01", "soon"], "row 1: 'soon' is not a time that can be read"),
     ],
 )
 def test_times_that_give_no_order_are_refused(times, message):
