@@ -8,8 +8,9 @@ SOURCES := $(shell find api models inference experiments -type f -not -path '*/_
 demo: install
 	$(BIN)/stickbreak demo -o results/demo
 
+# Each worker takes a run of neighbouring tests, which mostly share their compiled code.
 test: install
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

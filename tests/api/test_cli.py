@@ -29,7 +29,20 @@ def run(capsys, tmp_path, monkeypatch, blobs):
 
 def test_fit_then_predict_compare_and_report(run, tmp_path):
     results = json.loads(
-        run("fit", "mixture", "data.csv", "--method", "svi", "--method", "gibbs", "-o", "out", "--json").out
+        run(
+            "fit",
+            "mixture",
+            "data.csv",
+            "--method",
+            "svi",
+            "--method",
+            "gibbs",
+            "--draws",
+            "200",
+            "-o",
+            "out",
+            "--json",
+        ).out
     )
     assert results["columns"] == [SCRIPT, FORMULA]
     assert results["left_out"] == {"Unnamed: 0": "an identifier", "note": "text", "code": "text"}

@@ -7,7 +7,6 @@ import arviz_plots
 import arviz_stats
 import jax
 import numpy as np
-import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from matplotlib import pyplot
@@ -19,6 +18,7 @@ from stickbreak.inference.components.starts import start_chains
 from stickbreak.inference.mixture.engine import MIXTURE
 from stickbreak.inference.workers import Progress
 from stickbreak.models import DPMixture
+from stickbreak.models.concentration import gamma_prior
 from support import LIMIT, assert_mean, blob_labels, two_blobs
 
 
@@ -128,7 +128,7 @@ def test_predictive_checks_pass_a_good_model_and_flag_a_bad_one(gibbs, blobs):
 
 def test_reweighted_sensitivity_matches_a_refit(gibbs, svi, blobs):
     table = gibbs.prior_sensitivity()
-    halved = sb.fit(DPMixture(concentration=dist.Gamma(2.0, 4.0)), blobs).idata.posterior["num_clusters"]
+    halved = sb.fit(DPMixture(concentration=gamma_prior(2, 4)), blobs).idata.posterior["num_clusters"]
     error = gibbs.summary().eval("sd / ess_bulk ** 0.5")["num_clusters"]
     assert_mean(halved, table.loc["concentration halved", "num_clusters"], error)
     assert table.loc["as fitted", "num_clusters"] - float(halved.mean()) > LIMIT * error

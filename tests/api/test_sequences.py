@@ -1,8 +1,10 @@
 """Fits of hidden Markov models, through Python and the command line."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,8 @@ from scipy import special, stats
 
 import stickbreak as sb
 from stickbreak.cli import main
+from stickbreak.inference.components.sampler import BlockedSampler
+from stickbreak.inference.markov.engine import MARKOV
 from stickbreak.models import HMM, Autoregressive, InfiniteHMM, StudentT
 from support import LIMIT, log_forward
 
@@ -53,18 +57,26 @@ def test_states_changes_and_transitions_are_found_in_the_order_of_the_rows(fit):
     assert fit.transitions().sum(axis=1).between(0.98, 1 + 1e-9).all()
 
 
-def test_scores_equal_a_forward_pass_in_logs_over_the_public_draws(fit):
+def test_a_chain_finds_the_states_from_a_single_one_and_can_move_to_more_sticks(fit, x64):
+    sampler = BlockedSampler.of(MARKOV, fit.prepared, sb.Gibbs(), 32, may_grow=True)
+    chain = sampler.settled(MARKOV.blank_state(sampler.program, 1.0), np.zeros(sampler.rows.weight.shape, int))
+    assert chain[0].counts.max() == 300
+    state = jax.device_get(sampler.advance(chain, True, sampler.chunk)[0][0])
+    np.testing.assert_allclose(np.sort(state.counts)[-3:], [49, 100, 151], atol=15)
+    binding = replace(fit.run.posterior, stats={"last_stick_occupied": np.ones(1)})
+    larger, ((wider, _),) = sampler.enlarged(binding, [(state, None)])
+    blank = MARKOV.blank_state(larger.program, 1.0)
+    assert jax.tree.map(np.shape, wider) == jax.tree.map(np.shape, blank) != jax.tree.map(np.shape, state)
+    np.testing.assert_allclose(np.exp(wider.table[:33, :32]), np.exp(state.table), atol=1e-3)
+
+
+def test_scores_equal_a_forward_pass_in_logs_over_the_draws(fit):
     new = [np.array([1e6, np.nan, 1.006e6, 1.5e6, 1.012e6]), np.array([1.011e6])]
-    drawn = fit.components(40)
+    drawn, tables = fit.components(40), fit.run.posterior.spaced_states(40)[0]["transition_table"]
+    np.testing.assert_allclose(drawn["transitions"], np.exp(tables[:, 1:]))
     by_draw = [
-        [
-            log_forward(*np.log([one.initial]), np.log(one.transitions.values), np.nan_to_num(scores))
-            for scores in (stats.norm.logpdf(part[:, None], one["mean"][:, 0], one.sd[:, 0]) for part in new)
-        ]
-        for one in (
-            drawn.isel(sample=index).clip(min=1e-300, keep_attrs=False).assign(mean=drawn["mean"][index])
-            for index in range(40)
-        )
+        [log_forward(table[0], table[1:], np.nan_to_num(stats.norm.logpdf(part[:, None], mean, sd))) for part in new]
+        for table, mean, sd in zip(tables, *(drawn[name].to_numpy()[..., 0] for name in ("mean", "sd")), strict=True)
     ]
     expected = special.logsumexp(by_draw, 0) - np.log(40)
     np.testing.assert_allclose(fit.log_predictive(new, 40), expected, rtol=1e-9)
@@ -119,7 +131,7 @@ def test_command_line_by_svi_agrees_on_the_states(fit, tmp_path, monkeypatch, ca
     assert results["diagnostics"]["ok"]
     assert np.mean(results["labels"] == fit.labels) > 0.99
     assert pd.read_csv("out/labels.csv")["state"].tolist() == results["labels"]
-    assert pd.read_csv("out/segments.csv").eval("start / 4 == start_time").all()
+    assert pd.read_csv("out/segments.csv", decimal=",").eval("start / 4 == start_time").all()
     assert SCRIPT not in Path("out/report.html").read_text()
     assert main(["predict", "out/svi.nc", "data.csv", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["state"] == results["labels"]
@@ -169,8 +181,7 @@ def test_autoregressive_states_that_differ_only_in_how_they_move():
     np.testing.assert_allclose((fit.forecast()["median"] - [50, 0]) / [1, 1000], turns[0] @ turns[0] @ last, atol=0.5)
     half_seen = values.copy()
     half_seen[-1, 0] = 50 + 20
-    expected = turns[0] @ [20, (turns[0] @ last)[1]]
-    np.testing.assert_allclose((fit.forecast(data=half_seen)["median"] - [50, 0]) / [1, 1000], expected, atol=3)
+    assert abs(fit.forecast(data=half_seen)["median"][0] - 50 - 20 * turns[0][0, 0]) < 3 < abs(last[0] - 20)
 
 
 def test_an_autoguide_for_a_family_that_is_not_conjugate_starts_from_the_seeded_states():

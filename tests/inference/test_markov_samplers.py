@@ -15,6 +15,7 @@ import stickbreak as sb
 from stickbreak.inference.components import run
 from stickbreak.inference.gibbs import markov as gibbs
 from stickbreak.inference.nuts import markov as nuts
+from stickbreak.inference.svi import markov as variational
 from stickbreak.inference.workers import Progress
 from stickbreak.models import HMM, Autoregressive, Gaussian, InfiniteHMM
 from stickbreak.models.random import as_key, new_seed
@@ -103,3 +104,15 @@ def test_geweke_simulating_data_between_sweeps_keeps_the_prior():
         for power, entry in itertools.product((1, 2), (0, 1)):
             expected = reference[:, entry] ** power
             assert_mean(chain[name][:, entry] ** power, expected.mean(), stats.sem(expected), name)
+
+
+def test_the_structured_guides_bound_is_the_log_joint_of_a_path_that_is_not_in_doubt():
+    values, path = np.array([-9.2, -9.0, -8.7, 9.1, 8.8, -9.3]), np.array([0, 0, 0, 1, 1, 0])
+    prior = PRIOR | {"dof": 20.0, "mean_precision": 0.001}
+    model = HMM(2, Gaussian(**prior), transition_concentration=3.0, stickiness=0.4)
+    prepared = model.prepare(values)
+    with jax.enable_x64(True):
+        found = variational.restarts(prepared, 2, sb.SVI(restarts=1), np.random.default_rng(0), Progress())[0]
+    emissions = sum(niw_log_evidence(values[path == state, None], **prior) for state in (0, 1))
+    moves = np.log([1 / 2, 3.5 / 5, 4.5 / 6, 1.5 / 7, 3.5 / 5, 1.5 / 6]).sum()  # urns of 1.5 each, and 2 more to stay
+    np.testing.assert_allclose(found.bound + prepared.log_jacobian(values[:, None]).sum(), emissions + moves, atol=1e-3)
