@@ -51,7 +51,9 @@ class Steps(Rows):
     def chain(self, scores: Float[Array, "N K"], table: Float[Array, "1+K K"], earlier: Any = None) -> kernel.Chain:
         """`earlier` has the log probabilities of the state before the first step, given all up to it."""
         opens, linked = self.opens.reshape(-1, 1), self.linked.reshape(-1, 1)
-        first = jnp.where(opens, table[0], jnp.where(linked, 0, -np.log(table.shape[1])))
+        # After a cut, a state is as likely as others are to lead to it, which rules out those that are not in use.
+        arrivals = jax.nn.logsumexp(jnp.where(np.eye(*table.shape, -1, bool), -jnp.inf, table), 0)
+        first = jnp.where(opens, table[0], jnp.where(linked, 0, jax.nn.log_softmax(arrivals)))
         if earlier is not None:
             first = jnp.where(linked & (jnp.arange(len(linked))[:, None] == 0), _entering(earlier, table), first)
         return kernel.Chain(scores + first, table[1:], jnp.asarray(~linked[:, 0]).at[0].set(True))

@@ -31,7 +31,7 @@ _HOPE = 4.0
 """A trial ends when it lags by this many times its last round's gain."""
 _LATE_FAILURES = 2
 _BIRTH_ROWS = 10
-_LONGEST_BIRTH = 256.0
+_LONGEST_BIRTH = 256
 
 
 def _fractional_tables(_: None, counts: Array, shapes: Array, part: Array | None = None) -> Array:
@@ -97,12 +97,22 @@ class MarkovSearch(Search):
 
     def seeded(self, rows: Int[NDArray, "n"], labels: Int[NDArray, "n"]) -> tuple[NDArray, NDArray, NDArray]:
         size, scored = self.program.truncation, np.ravel(self.batches.weight)[rows] > 0
+        labels = labels if self.program.family.lags else self._with_stretches(labels)
         counts = np.zeros((1 + size, size))
         np.add.at(counts, (np.where(np.ravel(self.batches.linked)[rows], 1 + np.roll(labels, 1), 0), labels), 1)
         used = counts.any(0)
         counts[np.ix_(np.r_[True, used], used)] += 0.5  # a transition that starts at nothing is slow to appear
         hyper = np.r_[first_hyper(self.program.family), transitions.first_dynamics(self.program, 1.0)[2:]]
         return self.statistics(rows[scored], labels[scored]), counts, hyper
+
+    def _with_stretches(self, clumps: Int[NDArray, "n"]) -> Int[NDArray, "n"]:
+        """Clumps of values miss states that overlap and show only by lasting, so some stretches of time seed too.
+        Where no state is spare, half of the starts take stretches alone."""
+        used, place = int(clumps.max()) + 1, np.arange(len(clumps)) / len(clumps)
+        if (spare := min(self.program.truncation - used - 1, BIRTHS)) < 2:
+            return (place * used).astype(int) if self.rng.random() < 0.5 else clumps
+        stretch, third = np.divmod((3 * spare * place).astype(int), 3)
+        return np.where(third == 1, used + stretch, clumps)
 
     def labels(self, outcome: Outcome) -> Int[NDArray, "positions"]:
         return self._path(outcome)[0]
@@ -146,13 +156,16 @@ class MarkovSearch(Search):
         scored, totals = np.flatnonzero(np.isfinite(log_density)), sizes(memory)
         slots = np.flatnonzero(totals < LIVE)[: min(BIRTHS, len(scored) // 2)]
         parents = self.rng.permutation(np.unique(states[scored]))
+        # Whole states can lie outside the sample on which the search began.
+        outliers = self._unlike_their_states(outcome, states, scored) if self.active > 1 else []
         for index, slot in enumerate(slots):
             own = scored[states[scored] == parents[index % len(parents)]]
             anchor = self.rng.choice(own) if index else log_density.argmin()
             parent, reach = states[anchor], _LONGEST_BIRTH ** self.rng.uniform(-0.2, 1)
             own = scored[states[scored] == parent]
             near = states[own - 1] == states[anchor - 1] if index % 3 == 2 else np.abs(own - anchor) < reach
-            rows = own[near]
+            rows = outliers[index - 1] if 0 < index <= len(outliers) else own[near]
+            parent = states[rows[0]]
             fitted = self.statistics(rows, np.full(len(rows), slot))[slot] * max(1, _BIRTH_ROWS / len(rows))
             typical = memory.statistics[:, parent].sum(0) / max(totals[parent], 1) * _BIRTH_ROWS * (index > 0)
             memory.statistics[: self.active, slot] = (fitted + typical) / self.active
@@ -165,6 +178,21 @@ class MarkovSearch(Search):
             counts[:, 1 + slot, slot] *= 4
             counts[:, 1 + slot, parent] = counts[:, 1 + parent, slot] = max(crossings, 1) / self.active
         return memory if len(slots) else None
+
+    def _unlike_their_states(self, outcome: Outcome, states: NDArray, scored: NDArray) -> list[Int[NDArray, "n"]]:
+        """Of a random stretch of each state's steps, those that would gain by parting from it, most first."""
+        stretches, gains = [], []
+        half, totals = self.program.truncation // 2, outcome.memory.statistics.sum(0)
+        hyper, used = outcome.memory.hyper[:-2], np.unique(states[scored])
+        for group in np.array_split(used, -(-len(used) // half)):
+            members = [scored[states[scored] == state] for state in group]
+            chosen = [own[self.rng.integers(len(own)) :][: min(_LONGEST_BIRTH, len(own) // 4 + 1)] for own in members]
+            parts = self.statistics(np.concatenate(chosen), np.repeat(np.arange(len(group)), list(map(len, chosen))))
+            pairs = np.roll(np.arange(len(parts)), -half)
+            parts[pairs[: len(group)]] = totals[group]
+            evidence = np.asarray(memoized.merged_evidence_gain(self.program, hyper, parts, pairs))
+            stretches, gains = stretches + chosen, gains + list(-evidence[: len(group)])
+        return [stretches[index] for index in np.argsort(gains)[::-1] if gains[index] > 0]
 
 
 def _merged(memory: Memory, state: int, partner: int) -> Memory:

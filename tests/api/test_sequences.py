@@ -184,6 +184,15 @@ def test_autoregressive_states_that_differ_only_in_how_they_move():
     assert abs(fit.forecast(data=half_seen)["median"][0] - 50 - 20 * turns[0][0, 0]) < 3 < abs(last[0] - 20)
 
 
+def test_long_data_with_states_that_overlap_and_show_only_by_lasting():
+    rng = np.random.default_rng(0)
+    states = (np.arange(24_000) % 1000 >= 600).astype(int)
+    fit = sb.fit(InfiniteHMM(), rng.normal(size=len(states)) * (1 + 0.5 * states))
+    assert (fit.method, fit.info["truncation"], fit.info["batches"]) == ("svi", 32, 3)
+    assert fit.num_states().to_dict() == {2: 1}
+    assert np.mean(fit.labels == states) > 0.95
+
+
 def test_an_autoguide_for_a_family_that_is_not_conjugate_starts_from_the_seeded_states():
     frame, states = three_levels()
     model = HMM(3, StudentT(), sequence="run", time="t")
