@@ -23,39 +23,41 @@ SMOOTHING = 0.1
 """The Dirichlet prior of each state's characters, for the infinite model and for variational Bayes."""
 SIZES = (*range(1, 11), 12, 14, 16, 18, 20, 25, 30)
 _LENGTHS = range(30, 76)  # the paper's sentences average 51 symbols
-_STARTS = 3
+_STARTS = range(3)
 
 
 def _coded(sentences: list[str]) -> tuple[NDArray, list[int]]:
     return np.array([[SYMBOLS.index(symbol)] for symbol in "".join(sentences)]), list(map(len, sentences))
 
 
-def _finite_score(train: list[str], test: list[str], states: int, variational: bool) -> float:
+def _finite_scores(train: list[str], test: list[str], states: int) -> dict[str, float]:
     """The test sentences' log probability under the best of several starts; under its posterior mean, for VB."""
     from hmmlearn import hmm, vhmm
 
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    options = {"n_features": len(SYMBOLS), "n_iter": 200, "tol": 0.05, "implementation": "scaling"}
+    priors = {"startprob_": 1 / states, "transmat_": 1 / states, "emissionprob_": SMOOTHING}
+    # A thousandth of a count keeps maximum likelihood from an infinite perplexity.
+    slight = {f"{name}prior": 1.001 for name in priors}
+    points = [
+        hmm.CategoricalHMM(states, random_state=seed, **slight, **options).fit(*_coded(train)) for seed in _STARTS
+    ]
 
-    def fitted(seed: int) -> Any:
-        options = {
-            "n_features": len(SYMBOLS),
-            "n_iter": 200,
-            "tol": 0.05,
-            "implementation": "scaling",
-            "random_state": seed,
-        }
-        if variational:
-            return vhmm.VariationalCategoricalHMM(states, emissionprob_prior=SMOOTHING, **options).fit(*_coded(train))
-        # A thousandth of a count keeps maximum likelihood from an infinite perplexity.
-        priors = dict.fromkeys(("startprob_prior", "transmat_prior", "emissionprob_prior"), 1.001)
-        return hmm.CategoricalHMM(states, **priors, **options).fit(*_coded(train))
+    def refined(point: Any) -> Any:
+        """From its own random starts, hmmlearn's VB underflows under this prior."""
+        model = vhmm.VariationalCategoricalHMM(states, init_params="", **options)
+        for name, prior in priors.items():
+            rows = len(train) if name == "startprob_" else len("".join(train)) / states
+            setattr(model, f"{name}prior_", np.full_like(getattr(point, name), prior))
+            setattr(model, f"{name}posterior_", prior + rows * getattr(point, name))
+        return model.fit(*_coded(train))
 
-    best = max(map(fitted, range(_STARTS)), key=lambda model: model.monitor_.history[-1])
-    point = hmm.CategoricalHMM(states, n_features=len(SYMBOLS), implementation="scaling")
-    for name in ("startprob_", "transmat_", "emissionprob_"):
-        masses = getattr(best, f"{name}posterior_" if variational else name)
-        setattr(point, name, masses / masses.sum(-1, keepdims=True))
-    return float(point.score(*_coded(test)))
+    ml, vb = (max(fits, key=lambda fit: fit.monitor_.history[-1]) for fits in (points, map(refined, points)))
+    mean = hmm.CategoricalHMM(states, **options)
+    for name in priors:
+        masses = getattr(vb, f"{name}posterior_")
+        setattr(mean, name, masses / masses.sum(-1, keepdims=True))
+    return {"ML": ml.score(*_coded(test)), "VB": mean.score(*_coded(test))}
 
 
 def experiment(folder: Path) -> None:
@@ -66,8 +68,8 @@ def experiment(folder: Path) -> None:
         train, test = chosen[:20], chosen[20:]
         fit = sb.fit(InfiniteHMM(Categorical(SMOOTHING), alphabet=SYMBOLS), train, sb.Gibbs(draws=500), seed=split)
         scores = {("infinite", round(fit.summary().loc["num_states", "mean"])): fit.log_predictive(test).sum()}
-        for method, states in ((method, states) for method in ("ML", "VB") for states in SIZES):
-            scores[method, states] = _finite_score(train, test, states, method == "VB")
+        for states in SIZES:
+            scores |= {(method, states): score for method, score in _finite_scores(train, test, states).items()}
         rows += [(split, *key, np.exp(-score / len("".join(test)))) for key, score in scores.items()]
     table = pd.DataFrame(rows, columns=["split", "method", "states", "perplexity"])
     ours = table[table["method"] == "infinite"]

@@ -13,6 +13,7 @@ from stickbreak import models, wording
 from stickbreak.cli.families import family_and_columns, named_columns
 from stickbreak.cli.jobs import Job, read_table, refuse_options, with_results
 from stickbreak.inference.components.run import check_method, default_method
+from stickbreak.io.export import TABLE_ENDINGS
 from stickbreak.io.lines import lines
 from stickbreak.io.tables import Table
 from stickbreak.models.base import InputError
@@ -106,7 +107,8 @@ def tables(fit: SequenceFit, rows: pd.DataFrame) -> list[pd.DataFrame]:
 
 def predict(fit: SequenceFit, options: Namespace) -> tuple[pd.DataFrame, dict[str, Any]]:
     refuse_options(options, ("column", "words"), "a hidden Markov model")
-    if options.format == "lines" or (fit.columns == [CHARACTER] and options.format is None):
+    tabular = options.format or set(TABLE_ENDINGS) & set(map(str.lower, options.file.suffixes))
+    if options.format == "lines" or (fit.columns == [CHARACTER] and not tabular):
         data, rows = _read_text(options)
     else:
         table = _read_table(options, fit.model.sequence, fit.model.time)
