@@ -58,7 +58,7 @@ class SequenceFit(ComponentFit[MarkovModel, PreparedMarkov]):
 
     def describe_data(self) -> str:
         count, missing = len(self.layout.lengths), np.isnan(self.values).all(1)
-        steps = f"{len(missing):,} step{'s' * (len(missing) > 1)}"
+        steps = f"{missing.size:,} step{'s' * (missing.size > 1)}"
         notes = f", {missing.sum():,} of them missing" * bool(missing.any())
         if self.has_model and (unscored := np.count_nonzero(~self.prepared.series.scored & ~missing)):
             notes += f"; {unscored:,} lack a complete lag, and only serve as one"

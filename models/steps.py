@@ -52,7 +52,7 @@ class Steps(Rows):
         """`earlier` has the log probabilities of the state before the first step, given all up to it."""
         opens, linked = self.opens.reshape(-1, 1), self.linked.reshape(-1, 1)
         # After a cut, a state is as likely as others are to lead to it, which rules out those that are not in use.
-        arrivals = jax.nn.logsumexp(jnp.where(np.eye(*table.shape, -1, bool), -jnp.inf, table), 0)
+        arrivals = jax.nn.logsumexp(jnp.where(np.eye(len(table), table.shape[1], -1, bool), -jnp.inf, table), 0)
         first = jnp.where(opens, table[0], jnp.where(linked, 0, jax.nn.log_softmax(arrivals)))
         if earlier is not None:
             first = jnp.where(linked & (jnp.arange(len(linked))[:, None] == 0), _entering(earlier, table), first)

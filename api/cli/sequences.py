@@ -60,7 +60,8 @@ def _read_table(options: Namespace, sequence: str | None, time: str | None) -> T
     """Names of sequences stay as typed, since 1.1 and 1.10 differ. With names or times, an empty row has no place."""
     parsed, typed = read_table(options)
     kept = (typed.notna() & (typed.astype(str) != "")).any(axis=1) | (sequence is None and time is None)
-    parsed = parsed.assign(**{name: typed[name] for name in [sequence] if name in typed})
+    if sequence is not None and sequence in typed:
+        parsed = parsed.assign(**{sequence: typed[sequence]})
     return Table(parsed[kept], typed[kept])
 
 

@@ -181,7 +181,7 @@ class MarkovSearch(Search):
 
     def _unlike_their_states(self, outcome: Outcome, states: NDArray, scored: NDArray) -> list[Int[NDArray, "n"]]:
         """Of a random stretch of each state's steps, those that would gain by parting from it, most first."""
-        stretches, gains = [], []
+        stretches, gains = list[NDArray](), list[float]()
         half, totals = self.program.truncation // 2, outcome.memory.statistics.sum(0)
         hyper, used = outcome.memory.hyper[:-2], np.unique(states[scored])
         for group in np.array_split(used, -(-len(used) // half)):
