@@ -70,7 +70,8 @@ def test_many_rounded_values_stay_one_cluster():
     np.testing.assert_allclose(fit.log_predictive([0, 0.5, 3]), stats.norm(0, 2).logpdf([0, 0.5, 3]), atol=0.08)
 
 
-@pytest.mark.parametrize(("shape", "method"), [((1, 2), None), ((1, 2), "svi"), ((3, 5), None), ((6, 20), "svi")])
+@both
+@pytest.mark.parametrize("shape", [(1, 2), (6, 20)])
 def test_one_row_and_more_columns_than_rows(shape, method, tmp_path):
     values = np.random.default_rng(0).normal(size=shape)
     fit = sb.fit(DPMixture(), values, method)
