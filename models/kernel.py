@@ -1,6 +1,8 @@
 """The mixture E-step: one pass gives the likelihood and its gradient, which is the expected statistics."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,8 @@ from jaxtyping import Array, Float
 from stickbreak.models.base import Sites, known_gradient, widened
 from stickbreak.models.families.base import Family
 from stickbreak.models.rows import Rows
+
+EStep: TypeAlias = Callable[..., tuple[Array, Any, Array]]
 
 
 def normalise(scores: Float[Array, "K B"], precision: Any = None) -> tuple[Float[Array, "B"], Float[Array, "K B"]]:
@@ -49,21 +53,25 @@ def expectation(
     return totals
 
 
-@jax.jit
-def _value_and_gradient(family: Family, params: Sites, log_weights: Float[Array, "*G K"], rows: Rows) -> Any:
+@partial(jax.jit, static_argnums=0)
+def _value_and_gradient(
+    e_step: EStep, family: Family, params: Sites, log_weights: Float[Array, "*G K"], rows: Rows
+) -> Any:
     family, wide_params, wide_log_weights, rows = widened((family, params, log_weights, rows))
     coefficients, pull_back = jax.vjp(family.coefficients, wide_params)
-    total, statistics, counts = expectation(family, coefficients, wide_log_weights, rows, log_weights.dtype)
+    total, statistics, counts = e_step(family, coefficients, wide_log_weights, rows, log_weights.dtype)
     total += (jax.vmap(family.log_base)(rows) * rows.weight).sum()
     return jax.tree.map(lambda array: array.astype(log_weights.dtype), (total, (pull_back(statistics)[0], counts)))
 
 
-def log_likelihood(family: Family, params: Sites, log_weights: Float[Array, "*G K"], rows: Rows) -> Float[Array, ""]:
-    """The mixture's log-likelihood, differentiable in `params` and `log_weights`.
+def log_likelihood(
+    family: Family, params: Sites, log_weights: Float[Array, "*G K"], rows: Rows, e_step: EStep = expectation
+) -> Float[Array, ""]:
+    """The log-likelihood, a mixture's unless `e_step` is given, differentiable in `params` and `log_weights`.
 
     It is worked in 64 bits even inside a 32-bit program: statistics such as x x^T cancel badly for a tight
     cluster far from the centre.
     """
     # At the program's precision, like all that enters.
     family, rows, point = jax.tree.map(jnp.asarray, (family, rows, (params, log_weights)))
-    return known_gradient(lambda point: _value_and_gradient(family, *point, rows), point)
+    return known_gradient(lambda point: _value_and_gradient(e_step, family, *point, rows), point)

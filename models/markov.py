@@ -11,25 +11,17 @@ import numpyro
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from stickbreak.models import concentration as settings
-from stickbreak.models.base import Module, NDArray, Sites, known_gradient, widened
+from stickbreak.models.base import Module, NDArray, Sites
 from stickbreak.models.chain import kernel
 from stickbreak.models.dirichlet import log_dirichlet
 from stickbreak.models.families.base import Family
+from stickbreak.models.kernel import log_likelihood
 from stickbreak.models.prepared import Prepared
 from stickbreak.models.sequences import Layout, with_lags
-from stickbreak.models.steps import Hidden, Steps
+from stickbreak.models.steps import Steps, expectation
 from stickbreak.models.sticks import StickBreaking
 
 VARIATES = "transition_variates"
-
-
-@jax.jit
-def _value_and_gradient(family: Family, params: Sites, table: Float[Array, "1+K K"], steps: Steps) -> Any:
-    family, wide_params, wide_table, steps = widened((family, params, table, steps))
-    coefficients, pull_back = jax.vjp(family.coefficients, wide_params)
-    total, statistics, counts = Hidden(family, coefficients, wide_table, steps).expectation()
-    total += (jax.vmap(family.log_base)(steps) * steps.weight).sum()
-    return jax.tree.map(lambda array: array.astype(table.dtype), (total, (pull_back(statistics)[0], counts)))
 
 
 class Dynamics(NamedTuple):
@@ -94,9 +86,7 @@ class MarkovProgram(Module):
     def __call__(self, steps: Steps, copies: float = 1.0) -> tuple[Float[Array, "1+K K"], Sites]:
         """A minibatch stands for `copies` of itself."""
         table, params = self.prior()
-        family, steps, point = jax.tree.map(jnp.asarray, (self.family, steps, (params, table)))
-        total = known_gradient(lambda point: _value_and_gradient(family, *point, steps), point)
-        numpyro.factor("likelihood", copies * total)
+        numpyro.factor("likelihood", copies * log_likelihood(self.family, params, table, steps, expectation))
         return table, params
 
     def simulate(

@@ -163,3 +163,10 @@ class Hidden:
         by_window, pairs, total = self._backwards(visit)
         alone, statistics, first, transitions = jax.tree.map(lambda part: part.sum(0), by_window)
         return alone if total is None else total, statistics, jnp.vstack([first, transitions + pairs.sum(0)])
+
+
+def expectation(
+    family: Family, coefficients: Any, table: Float[Array, "1+K K"], steps: Steps, precision: Any = None
+) -> tuple[Float[Array, ""], Any, Float[Array, "1+K K"]]:
+    """The E-step, called as the mixture's is. A chain needs its full range, so `precision` is not used."""
+    return Hidden(family, coefficients, table, steps).expectation()

@@ -1,5 +1,7 @@
 """Figures of a hidden Markov model."""
 
+from itertools import product
+
 import numpy as np
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
@@ -11,6 +13,7 @@ from stickbreak.sequence_fit import SequenceFit
 MOST_COLUMNS = 4
 MOST_STEPS = 5000
 _MOST_NAMED = 12
+_MOST_MARKED = 50
 _PALETTE = to_rgba_array([*COLOURS, "#9BC53D", "#7FD8BE", "#F4A6A0", "#B39DDB", "#F0E442", "#8B0000", "#5F6B73"])
 
 
@@ -37,8 +40,9 @@ def series(figure: Figure, fit: SequenceFit) -> Figure:
             chances[shown], np.arange(len(steps) + 1) - 0.5, color="#4A5058", fill=True, lw=0.4, edgecolor="#4A5058"
         )
         panel.set(ylabel=name, ylim=(0, 1), yticks=[0, 1])
-    for start in (starts := np.flatnonzero(fit.layout.starts[shown])[1:]) if len(fit.layout.lengths) > 1 else ():
-        for panel in axes if len(starts) <= 50 else ():
+    starts = np.flatnonzero(fit.layout.starts[shown])[1:]
+    if len(starts) <= _MOST_MARKED:
+        for panel, start in product(axes, starts):
             panel.axvline(start - 0.5, color="#7A8088", linewidth=0.6, linestyle=":")
     change.set(xlabel="step", xlim=(-0.5, len(steps) - 0.5))
     keys = [Patch(color=_PALETTE[state], label=str(state)) for state in range(min(labels.max() + 1, len(_PALETTE)))]
@@ -50,8 +54,8 @@ def series(figure: Figure, fit: SequenceFit) -> Figure:
 def transitions(figure: Figure, fit: SequenceFit) -> Figure:
     """Where a state leads when it is left, beside how long it lasts."""
     matrix, dwell = fit.transitions().to_numpy(copy=True), fit.dwell_times()
+    leaving, states = 1 - np.diagonal(matrix), np.arange(len(matrix))
     np.fill_diagonal(matrix, np.nan)
-    leaving, states = 1 - np.diagonal(fit.transitions()), np.arange(len(matrix))
     grid, times = panels(figure, 2, 2, float(np.clip(1.6 + 0.3 * len(matrix), 2.6, 4.4)), sharey=True)
     image = grid.imshow(matrix / np.maximum(leaving, 1e-12)[:, None], cmap="Blues", vmin=0, vmax=1, aspect="auto")
     figure.colorbar(image, ax=grid, label="probability, given a change")

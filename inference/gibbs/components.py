@@ -51,10 +51,12 @@ def hyper_log_density(family: Family, hyper: Float[Array, "M H"], coefficients: 
 
 
 def redraw_hyper(
-    key: PRNGKeyArray, family: Family, hyper: Float[Array, "H"], coefficients: Any, counts: Float[Array, "K"]
+    key: PRNGKeyArray, family: Family, state: Any, coefficients: Any, counts: Float[Array, "K"], free: Bool[Array, ""]
 ) -> Float[Array, "H"]:
     """With the empty components summed out."""
-    return lattice_step(key, hyper, lambda grid: hyper_log_density(family, grid, coefficients, 1.0 * (counts > 0)))
+    stale, used = ~free & (state.counts.sum() == 0), 1.0 * (counts > 0)  # a new chain has no parameters yet
+    moved = lattice_step(key, state.hyper, lambda grid: hyper_log_density(family, grid, coefficients, used))
+    return jnp.where(stale, state.hyper, moved)
 
 
 def redraw_components(

@@ -62,9 +62,7 @@ def sweep(program: MarkovProgram, steps: Steps, pinned: Int[Array, "blocks B"], 
     # Empty components, the sticks and the table are summed out from here on, and redrawn at the end.
     hyper = state.hyper
     if len(hyper):
-        stale = ~free & (state.counts.sum() == 0)  # a new chain has no parameters yet
-        moved = components.redraw_hyper(next(keys), family, hyper, coefficients, clusters.counts)
-        hyper = jnp.where(stale, hyper, moved)
+        hyper = components.redraw_hyper(next(keys), family, state, coefficients, clusters.counts, free)
     exact = partial(count_tables, most=len(states))
     dynamics, served = transitions.redraw_settings(next(keys), program, state.dynamics, counts, exact)
 

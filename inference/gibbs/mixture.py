@@ -75,8 +75,7 @@ def sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], s
     # Empty components and the sticks are summed out of these two updates, and redrawn below.
     hyper, concentration = state.hyper, state.concentration
     if len(hyper):
-        stale = ~free & (state.counts.sum() == 0)  # a new chain has no parameters yet
-        hyper = jnp.where(stale, hyper, redraw_hyper(next(keys), family, hyper, coefficients, clusters.counts))
+        hyper = redraw_hyper(next(keys), family, state, coefficients, clusters.counts, free)
     served = clusters.counts  # what the sticks see: rows, or for grouped data tables
     if program.hierarchy and state.groups:
         by_group = jnp.zeros_like(state.groups.table).at[rows.groups, labels].add(rows.weight)

@@ -23,7 +23,7 @@ from stickbreak.models.base import NDArray
 from stickbreak.models.chain import kernel
 from stickbreak.models.hmm import MAX_CELLS, MAX_STATES
 from stickbreak.models.markov import Dynamics, MarkovProgram
-from stickbreak.models.steps import Hidden, Steps
+from stickbreak.models.steps import Steps, expectation
 
 _UNUSED_TABLES = 1e-3
 _TRIAL_ROUNDS = 6
@@ -77,7 +77,7 @@ def _global_step(program: Any, memory: Memory) -> tuple[Expected, Float[Array, "
 
 @jax.jit
 def _best_path(program: MarkovProgram, batches: Steps, batch: int, expected: Expected) -> tuple[Array, Array]:
-    """A batch's likeliest states, and its steps' log densities in them. Both are -1 and inf for padding."""
+    """A batch's likeliest states, and its steps' log densities in them. That is inf where nothing is scored."""
     steps = batches[batch]
     scores = steps.scores(program.family, expected.coefficients)
     path = kernel.best_path(steps.chain(scores, expected.log_weights))
@@ -89,7 +89,7 @@ def _best_path(program: MarkovProgram, batches: Steps, batch: int, expected: Exp
 class MarkovSearch(Search):
     batches: Steps
 
-    _ascend = staticmethod(partial(memoized.ascend, lambda *parts: Hidden(*parts).expectation(), _global_step))
+    _ascend = staticmethod(partial(memoized.ascend, expectation, _global_step))
 
     @staticmethod
     def cap(num_rows: int) -> int:
