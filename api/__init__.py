@@ -8,7 +8,8 @@ if TYPE_CHECKING:
     from stickbreak.examples import example
     from stickbreak.fitting import fit
     from stickbreak.grouped_fit import GroupedFit
-    from stickbreak.inference.methods import NUTS, SVI, Gibbs
+    from stickbreak.inference.methods import MAP, NUTS, SVI, Gibbs
+    from stickbreak.io.columns import read_sentences, read_template
     from stickbreak.io.corpora import read_corpus
     from stickbreak.io.fits import load
     from stickbreak.io.tables import read_table
@@ -16,9 +17,11 @@ if TYPE_CHECKING:
     from stickbreak.models.base import InputError
     from stickbreak.results import Fit
     from stickbreak.sequence_fit import SequenceFit
+    from stickbreak.tagger_fit import TaggerFit
     from stickbreak.topic_fit import TopicFit
 
 __all__ = [
+    "MAP",
     "NUTS",
     "SVI",
     "Comparison",
@@ -28,13 +31,16 @@ __all__ = [
     "InputError",
     "MixtureFit",
     "SequenceFit",
+    "TaggerFit",
     "TopicFit",
     "compare",
     "example",
     "fit",
     "load",
     "read_corpus",
+    "read_sentences",
     "read_table",
+    "read_template",
 ]
 
 # Loaded on first use, because JAX takes a second to import and `--help` should not wait for it.
@@ -46,7 +52,11 @@ _HOMES = {
     "NUTS": "inference.methods",
     "SVI": "inference.methods",
     "Gibbs": "inference.methods",
+    "MAP": "inference.methods",
     "load": "io.fits",
+    "read_sentences": "io.columns",
+    "read_template": "io.columns",
+    "TaggerFit": "tagger_fit",
     "read_table": "io.tables",
     "MixtureFit": "mixture_fit",
     "GroupedFit": "grouped_fit",

@@ -9,7 +9,7 @@ import pandas as pd
 
 from stickbreak.inference import comparison
 from stickbreak.models.base import InputError
-from stickbreak.results import FilePath, Fit
+from stickbreak.results import FilePath, Fit, approximation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -26,6 +26,7 @@ class Comparison:
     verdict: str
     held_out: bool
     """Whether the scores come from held-out rows, rather than from WAIC."""
+    held_out_data: Any = None
 
     @property
     def status(self) -> str:
@@ -57,7 +58,7 @@ class Comparison:
 
 
 def compare(*fits: Fit, held_out: Any = None) -> Comparison:
-    """Compare fits of the same data with a reference: the first sampler among them, or else the first fit.
+    """Compare fits of the same data with a reference: the first sampler among them, or else the first SVI fit.
 
     The predictive score uses `held_out` rows where given, and otherwise WAIC.
     """
@@ -65,7 +66,7 @@ def compare(*fits: Fit, held_out: Any = None) -> Comparison:
         raise InputError("compare takes two or more results of fit() or load()")
     if len({fit.run.data_fingerprint for fit in fits}) > 1:
         raise InputError("these are fits of different data (rows, columns or their order), so they cannot be compared")
-    ordered = sorted(fits, key=lambda fit: fit.method == "svi")
+    ordered = sorted(fits, key=approximation)
     titles = [fit.title for fit in ordered]
     names = [title + f" {titles[: at + 1].count(title)}" * (titles.count(title) > 1) for at, title in enumerate(titles)]
     named, reference = dict(zip(names, ordered, strict=True)), ordered[0]
@@ -75,18 +76,20 @@ def compare(*fits: Fit, held_out: Any = None) -> Comparison:
         failing = [one for one in (names[0], name) if not named[one].diagnose().ok]
         verdicts.append(comparison.verdict(table, (names[0], name), failing, reference.quantity_words))
         tables.append(table.assign(fit=name))
-    return Comparison(named, pd.concat(tables), _scores(named, held_out), "\n".join(verdicts), held_out is not None)
+    scores, verdict = _scores(named, held_out), "\n".join(dict.fromkeys(verdicts))
+    return Comparison(named, pd.concat(tables), scores, verdict, held_out is not None, held_out)
 
 
 def _scores(fits: dict[str, Fit], held_out: Any) -> pd.DataFrame:
     by_row = [fit.row_scores(held_out) for fit in fits.values()]
-    rows = {}
-    for (name, fit), scores in zip(fits.items(), by_row, strict=True):
+    rows, further = {}, next(iter(fits.values())).further_scores(list(fits.values()), held_out)
+    for (name, fit), scores, more in zip(fits.items(), by_row, further, strict=True):
         paired = np.array([np.nan]) if scores is None or by_row[0] is None else scores - by_row[0]
         rows[name] = {
             "predictive_score": np.nan if scores is None else scores.mean(),
             "difference": paired.mean(),
             "difference_error": paired.std() / np.sqrt(len(paired)),
+            **more,
             "seconds": fit.seconds,
             "diagnostics_ok": fit.diagnose().ok,
         }

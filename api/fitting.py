@@ -9,8 +9,9 @@ from stickbreak.function_fit import FunctionFit
 from stickbreak.grouped_fit import GroupedFit
 from stickbreak.inference.components import run as components
 from stickbreak.inference.function import Function, Invariants
-from stickbreak.inference.methods import NUTS, Method, resolve
+from stickbreak.inference.methods import MAP, NUTS, Method, resolve
 from stickbreak.inference.posterior import Posterior
+from stickbreak.inference.tagging import run as tagging
 from stickbreak.inference.topics import run as topics
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import InputError, require_count
@@ -21,9 +22,14 @@ from stickbreak.models.topics import TopicModel
 from stickbreak.progress import progress_bar
 from stickbreak.results import Fit, Run, fingerprint
 from stickbreak.sequence_fit import SequenceFit
+from stickbreak.tagger_fit import Fitted, TaggerFit, sentences_fingerprint
 from stickbreak.topic_fit import Lexicon, TopicFit, corpus_fingerprint
 
 
+@overload
+def fit(
+    model: tagging.Tagger, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
+) -> TaggerFit: ...
 @overload
 def fit(
     model: TopicModel, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
@@ -64,9 +70,10 @@ def fit(
     Args:
         model: one of `stickbreak.models`, or any NumPyro function, which is called as `model(data)`.
         data: for a mixture, an array or data frame with NaN in missing cells. For a topic model, texts,
-            lists of words or counts. For a hidden Markov model, a sequence or a list of them.
-        method: "nuts", "svi" or "gibbs", or `NUTS(...)`, `SVI(...)` or `Gibbs(...)` with options. Left out,
-            the model chooses.
+            lists of words or counts. For a hidden Markov model, a sequence or a list of them. For a tagger,
+            labelled sentences.
+        method: "nuts", "svi", "gibbs" or for a tagger "map", or `NUTS(...)`, `SVI(...)`, `Gibbs(...)` or `MAP(...)`
+            with options. Left out, the model chooses.
         seed: fixes the result.
         progress: whether to show progress on standard error.
         invariants: for your own function, the quantities to diagnose and compare: site names, or a function
@@ -79,7 +86,9 @@ def fit(
         raise InputError(
             f"model must be an instance such as DPMixture(), or a NumPyro function, not {reprlib.repr(model)}"
         )
-    ours = isinstance(model, DPMixture | MarkovModel | TopicModel)
+    ours = isinstance(model, DPMixture | MarkovModel | TopicModel | tagging.Tagger)
+    if isinstance(chosen, MAP) and not isinstance(model, tagging.Tagger):
+        raise InputError("only taggers have the method 'map'; use 'nuts', 'svi' or 'gibbs'")
     if ours and invariants is not None:
         raise InputError(f"{type(model).__name__} names its own invariants")
 
@@ -88,6 +97,12 @@ def fit(
         return Run(posterior, method, int(seed), time.perf_counter() - started, name, digest)
 
     with progress_bar(type(chosen or (model if ours else NUTS())).__name__, progress) as bar:
+        if isinstance(model, tagging.Tagger):
+            bar.begin("finding features")
+            featured = model.prepare(data)
+            chosen = chosen or tagging.default_method(model, featured)
+            run = record(chosen, tagging.fit(model, featured, chosen, seed, bar), sentences_fingerprint(featured))
+            return TaggerFit(run, featured.index, Fitted.of(featured.sentences, tagging.uses_program(chosen)), model)
         if isinstance(model, TopicModel):
             bar.begin("counting words")
             corpus = model.prepare(data)

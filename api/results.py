@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -20,7 +20,7 @@ from jaxtyping import Float
 
 from stickbreak.inference import diagnostics
 from stickbreak.inference.methods import Method
-from stickbreak.inference.posterior import Arrays, Posterior, scalars
+from stickbreak.inference.posterior import SAMPLERS, Arrays, Posterior, scalars
 from stickbreak.inference.workers import Progress
 from stickbreak.models.base import InputError, NDArray, require_count
 from stickbreak.progress import progress_bar
@@ -65,6 +65,11 @@ def require_probability(prob: float) -> None:
         raise InputError(f"prob must lie between 0 and 1, not {prob}")
 
 
+def approximation(fit: "Fit") -> int:
+    """Sorts samplers before SVI, and that before point estimates."""
+    return {"svi": 1, "map": 2}.get(fit.method, 0)
+
+
 class Fit(ABC):
     """The result of `stickbreak.fit`."""
 
@@ -96,7 +101,8 @@ class Fit(ABC):
         chains, draws = self.run.posterior.shape
         problems = ", ".join(finding.check for finding in self.diagnose().problems)
         state = f"diagnose() fails: {problems}" if problems else "diagnose() passes"
-        heading = f"<{self.title} fit of {self.run.model_name}: {chains} x {draws} draws; {state}>"
+        size = "a point estimate" if self.method == "map" else f"{chains} x {draws} draws"
+        heading = f"<{self.title} fit of {self.run.model_name}: {size}; {state}>"
         return f"{heading}\n{self.describe_data()}".strip()
 
     def describe_data(self) -> str:
@@ -135,7 +141,9 @@ class Fit(ABC):
             for name, draws in scalars(self.run.posterior.invariants).items()
         }
         table = pd.DataFrame.from_dict(rows, orient="index", columns=["mean", "sd", "lower", "upper"])
-        return table if self.method == "svi" else table.join(diagnostics.mixing_table(self.run.posterior))
+        if self.method == "map":
+            return table.assign(sd=np.nan, lower=np.nan, upper=np.nan)
+        return table.join(diagnostics.mixing_table(self.run.posterior)) if self.method in SAMPLERS else table
 
     def diagnose(self) -> diagnostics.Diagnosis:
         """Whether the inference can be trusted (`.ok`), with a finding in plain words for each check."""
@@ -169,6 +177,10 @@ class Fit(ABC):
         from stickbreak.report.pages import write_fit_report
 
         return write_fit_report(self, path)
+
+    def further_scores(self, fits: Sequence["Fit"], held_out: Any) -> list[dict[str, float]]:
+        """More columns of a comparison's scores, for fits of which this is the first."""
+        return [{} for _ in fits]
 
     @abstractmethod
     def row_scores(self, held_out: Any = None) -> Float[NDArray, "N"] | None:

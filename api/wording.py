@@ -9,6 +9,7 @@ from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import NDArray
 from stickbreak.results import Fit
 from stickbreak.sequence_fit import SequenceFit
+from stickbreak.tagger_fit import TaggerFit
 from stickbreak.topic_fit import TopicFit
 
 _CLUSTERS_ACROSS, _PARAMETERS_ACROSS, _PARAMETERS_DOWN = 7, 5, 40
@@ -23,6 +24,9 @@ def number(value: float) -> str:
 def effort(fit: Fit) -> str:
     chains, draws = fit.run.posterior.shape
     info = fit.info
+    if fit.method == "map":
+        reached = "objective" in info and f"objective {info['objective']:,.1f} after {info['steps']} steps of L-BFGS"
+        return f"a point estimate: {reached or 'the posterior mean, by counting'}"
     if fit.method == "svi":
         restarts = f"best {info['pooled']} of {len(info['bounds'])} restarts"
         return f"{info['guide']} guide, {restarts}, {draws} draws, seed {fit.run.seed}"
@@ -37,6 +41,17 @@ def effort(fit: Fit) -> str:
 def _count(fit: Fit, name: str) -> str:
     low, middle, high = np.quantile(fit.run.posterior.quantities[name], [0.05, 0.5, 0.95], method="nearest")
     return f"{middle:,.0f} (90% interval {low:,.0f} to {high:,.0f})"
+
+
+def prior_scale(fit: TaggerFit) -> str:
+    info, drawn = fit.info, fit.run.posterior.quantities.get("scale")
+    sentences = [f"{info['nonzero']:,} of {fit.index.size:,} weights are not zero."] if "nonzero" in info else []
+    if "scales_tried" in info:
+        sentences.append(f"Cross-validation chose a prior scale of {info['scale']:.3g}.")
+    if drawn is not None:
+        low, middle, high = np.quantile(drawn, [0.05, 0.5, 0.95])
+        sentences.append(f"The prior's scale is {middle:.3g} (90% interval {low:.3g} to {high:.3g}).")
+    return " ".join(sentences) or f"There are {fit.index.size:,} weights."
 
 
 def topic_count(fit: TopicFit) -> str:

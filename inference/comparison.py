@@ -17,6 +17,7 @@ AGREES, DIFFERS, INCONCLUSIVE = "agrees", "differs", "inconclusive"
 SHIFT_TOLERANCE = 0.3
 RATIO_TOLERANCE = 1.25
 DISTANCE_TOLERANCE = 0.4
+_NO_WIDTH = 1e-6
 ERRORS = 2.0
 """The standard errors by which a measure must clear its tolerance, on either side."""
 
@@ -66,6 +67,8 @@ def compare(reference: Posterior, other: Posterior) -> pd.DataFrame:
     if not rows:
         raise InputError("the fits have no invariant quantity in common")
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("quantity")
+    if reference.method == "map":  # it has no width to measure by
+        return table.assign(**dict.fromkeys(table.columns[2:], np.nan), status=INCONCLUSIVE)
     failed = {finding.check for posterior in (reference, other) for finding in diagnose(posterior).problems}
 
     def status(row: pd.Series) -> str:
@@ -87,6 +90,8 @@ def verdict(table: pd.DataFrame, names: tuple[str, str], failing: list[str], wor
     """Plain sentences on a `compare` table. `words` names the quantities, and `failing` the doubtful fits."""
     reference, other = names
     status = overall(table["status"])
+    if table["shift"].isna().all():
+        return "Point estimates have no uncertainty to compare: judge them by their scores on held-out data."
     if status == AGREES:
         return f"{other} agrees with {reference} on all {len(table)} quantities."
     caveat = f"{' and '.join(failing)} did not pass diagnose(), so nothing counts as agreement." if failing else ""
@@ -115,6 +120,8 @@ def _sentence(rows: pd.DataFrame, word: str) -> str:
         place = f"a {size} {word} ({first['mean']:.4g} against {first['reference_mean']:.4g})"
     else:
         place = f"a {word} shifted by up to {rows['shift'].abs().max():.1f} standard deviations"
+    if ratio < _NO_WIDTH:
+        return f"{place}, with no uncertainty"
     if 1 / RATIO_TOLERANCE <= ratio <= RATIO_TOLERANCE:
         return place if places == DIFFERS else f"{place}, but the shape or width of its posterior differs in places"
     width = "half" if 0.45 <= ratio <= 0.55 else f"{ratio:.2g} times"

@@ -91,7 +91,7 @@ def diagnose(posterior: Posterior) -> Diagnosis:
     if broken:
         advice = "Check the model for overflow and the data for extreme values."
         return Diagnosis((Finding("finite", False, f"Some draws of {broken[0]} are not finite. {advice}"),))
-    findings = _optimisation(posterior) if posterior.method == "svi" else _mixing(posterior)
+    findings = {"svi": _optimisation, "map": _descent}.get(posterior.method, _mixing)(posterior)
     if "diverging" in posterior.stats:
         findings.append(_divergences(posterior))
     if "last_stick_occupied" in posterior.stats:
@@ -145,6 +145,13 @@ def _truncation(posterior: Posterior) -> Finding:
         "The truncation binds, so components may be undercounted. Leave `truncation` out or raise it, or lower "
         "any discount.",
     )
+
+
+def _descent(posterior: Posterior) -> list[Finding]:
+    converged, steps = posterior.info["converged"], posterior.info["steps"]
+    fact = f"The objective {'levelled off' if converged else 'was still falling'} after {steps} steps."
+    fact = fact if "objective" in posterior.info else "The estimate has a closed form."
+    return [_finding("convergence", converged, fact, "Leave `steps` (-m) out, or raise it.")]
 
 
 def _optimisation(posterior: Posterior) -> list[Finding]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
-from stickbreak.models.base import InputError, require_count
+from stickbreak.models.base import InputError, require_count, require_positive
 
 GUIDES = ("conjugate", "mean-field", "low-rank", "full")
 
@@ -71,12 +71,29 @@ class SVI:
             raise InputError(f"guide must be one of {', '.join(GUIDES)} or a function, not {self.guide!r}")
 
 
-Method: TypeAlias = NUTS | Gibbs | SVI
-METHODS: dict[str, type[Method]] = {method.name: method for method in (NUTS, SVI, Gibbs)}
+@dataclass(frozen=True)
+class MAP:
+    """A tagger's most probable weights: a point estimate. A scale that is not fixed is cross-validated.
+
+    It stops after `steps`, or when ten steps have lowered the objective by less than a share of `tolerance`.
+    """
+
+    steps: int | None = None
+    tolerance: float = 1e-4
+    threads: int | None = None
+    name: ClassVar[str] = "map"
+
+    def __post_init__(self) -> None:
+        _settle_counts(self, steps=1, threads=1)
+        require_positive("tolerance", self.tolerance)
+
+
+Method: TypeAlias = NUTS | Gibbs | SVI | MAP
+METHODS: dict[str, type[Method]] = {method.name: method for method in (NUTS, SVI, Gibbs, MAP)}
 
 
 def resolve(method: Method | str) -> Method:
-    if isinstance(method, NUTS | Gibbs | SVI):
+    if isinstance(method, Method):
         return method
     if not isinstance(method, str) or method.lower() not in METHODS:
         raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}")

@@ -11,6 +11,7 @@ from stickbreak.models.base import NDArray
 
 Arrays: TypeAlias = dict[str, NDArray]
 STATE_BYTES = 2**27
+SAMPLERS = ("nuts", "gibbs")
 
 
 class Draw(NamedTuple):

@@ -1,7 +1,7 @@
 """What is believed: NumPyro programs, their distributions and component families."""
 
 from stickbreak.models.base import InputError
-from stickbreak.models.chain.distributions import HiddenMarkov
+from stickbreak.models.chain.distributions import HiddenMarkov, LinearChain
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.families.autoregressive import Autoregressive
 from stickbreak.models.families.base import ConjugateFamily, Family
@@ -14,6 +14,10 @@ from stickbreak.models.hmm import HMM, InfiniteHMM
 from stickbreak.models.mixture import DPMixture
 from stickbreak.models.rows import Rows
 from stickbreak.models.sticks import StickBreaking, expected_clusters
+from stickbreak.models.tagging.crf import LinearChainCRF
+from stickbreak.models.tagging.hmm import HMMTagger
+from stickbreak.models.tagging.sentences import Sentences
+from stickbreak.models.tagging.templates import Template
 from stickbreak.models.topics import HDP, LDA
 from stickbreak.models.vocabulary import Stream, Vocabulary
 
@@ -30,17 +34,22 @@ __all__ = [
     "Family",
     "Gaussian",
     "HDPMixture",
+    "HMMTagger",
     "HiddenMarkov",
     "InfiniteHMM",
     "InputError",
+    "LinearChain",
+    "LinearChainCRF",
     "Multinomial",
     "NegativeBinomial",
     "Poisson",
     "Product",
     "Rows",
+    "Sentences",
     "StickBreaking",
     "Stream",
     "StudentT",
+    "Template",
     "Vocabulary",
     "expected_clusters",
 ]

@@ -29,9 +29,10 @@ def parser() -> argparse.ArgumentParser:
     )
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(within: Any, name: str, summary: str, output: str, json: bool = True) -> argparse.ArgumentParser:
+    def command(within: Any, name: str, summary: str, output: str | None, json: bool = True) -> argparse.ArgumentParser:
         sub: argparse.ArgumentParser = within.add_parser(name, help=summary, description=summary.capitalize() + ".")
-        sub.add_argument("-o", "--output", type=Path, action="append", default=[], metavar="OUT", help=output)
+        if output:
+            sub.add_argument("-o", "--output", type=Path, action="append", default=[], metavar="OUT", help=output)
         if json:
             sub.add_argument("--json", action="store_true", help="print the results as JSON")
         sub.add_argument("--traceback", action="store_true", help=argparse.SUPPRESS)
@@ -62,6 +63,11 @@ def parser() -> argparse.ArgumentParser:
         _topic_arguments(topics, fixed=name == "lda")
         _inference_arguments(topics)
 
+    crf = commands.add_parser("crf", help="train and run a tagger, on CRF++'s files and flags")
+    actions = crf.add_subparsers(dest="command", required=True, metavar="ACTION")
+    _learn_arguments(command(actions, "learn", "train a tagger", None))
+    _test_arguments(command(actions, "test", "tag sentences, or cut raw text into words", None))
+
     predict = command(
         commands,
         "predict",
@@ -73,6 +79,8 @@ def parser() -> argparse.ArgumentParser:
 
     compare = command(commands, "compare", "compare saved fits of the same data", "an HTML report")
     compare.add_argument("fits", type=Path, nargs="+", metavar="FIT", help="two or more saved fits")
+    compare.add_argument("--held-out", type=Path, metavar="FILE", help="for taggers, labelled sentences to score on")
+    _sentence_arguments(compare)
 
     report = command(
         commands,
@@ -191,12 +199,87 @@ def _map_argument(within: Any) -> None:
     within.add_argument("--map", choices=("tsne", "umap"), help="how a report lays out documents (default: tsne)")
 
 
+def _sentence_arguments(sub: argparse.ArgumentParser) -> Any:
+    group = sub.add_argument_group("reading sentences")
+    group.add_argument("--format", choices=("columns", "conllu"), help="default: worked out from the file")
+    group.add_argument("--unknown", metavar="MARK", help="the label that stands for a missing one (in CoNLL-U: _)")
+    group.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="default: UTF-8")
+    return group
+
+
+def cost(text: str) -> float | str:
+    return text if text == "auto" else float(text)
+
+
+def _learn_arguments(sub: argparse.ArgumentParser) -> None:
+    built_in = "or for built-in features, words or characters; or hmm for the hidden Markov tagger"
+    sub.add_argument("template", type=Path, metavar="TEMPLATE", help=f"a CRF++ template; {built_in}")
+    sub.add_argument("train", type=Path, metavar="TRAIN", help="a column file with the label last, or CoNLL-U")
+    sub.add_argument("model", type=Path, metavar="MODEL", help="the file to write")
+    group = sub.add_argument_group("model")
+    group.add_argument(
+        "-c",
+        "--cost",
+        type=cost,
+        metavar="X",
+        help="the prior's variance, or for L1 its scale (default: 1); auto learns it",
+    )
+    group.add_argument("-f", "--freq", type=int, metavar="N", help="leave out attributes seen fewer times")
+    group.add_argument("-a", "--algorithm", type=str.upper, choices=("CRF", "CRF-L2", "CRF-L1"), help="default: CRF-L2")
+    group.add_argument(
+        "--pairs",
+        choices=("seen", "all"),
+        help="weights for the attribute-label pairs seen in training (the default, as in CRFsuite), or for all (as in CRF++)",
+    )
+    group = _sentence_arguments(sub)
+    group.add_argument(
+        "--segment", action="store_true", help="learn to cut text into words, from CoNLL-U or spaced text"
+    )
+    group.add_argument("--columns", metavar="A,B", help="the CoNLL-U fields of a token (default: form)")
+    group.add_argument("--label", metavar="FIELD", help="the CoNLL-U field to predict (default: upos)")
+    group = sub.add_argument_group("inference")
+    group.add_argument("--method", choices=("map", "svi", "nuts"), default="map", help="default: map, a point estimate")
+    group.add_argument(
+        "-e",
+        "--eta",
+        dest="tolerance",
+        type=float,
+        metavar="X",
+        help="stop when ten steps gain a smaller share (default: 0.0001)",
+    )
+    group.add_argument("-m", "--maxiter", "--steps", dest="steps", type=int, metavar="N", help="the most steps")
+    group.add_argument("-p", "--thread", dest="threads", type=int, metavar="N", help="default: one for each core")
+    _method_arguments(
+        group, ("chains", "draws", "warmup", "batch-size", "restarts"), ("mean-field", "low-rank", "full")
+    )
+
+
+def _test_arguments(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("files", type=Path, nargs="*", metavar="FILE", help="default: standard input")
+    sub.add_argument("-m", "--model", type=Path, required=True, metavar="MODEL")
+    sub.add_argument(
+        "-v", "--verbose", type=int, choices=(0, 1, 2), default=0, help="1: probabilities; 2: of every label"
+    )
+    sub.add_argument("-n", "--nbest", type=int, default=0, metavar="N", help="the N best labellings")
+    sub.add_argument(
+        "-o", "--output", type=Path, metavar="OUT", help="default: standard output; a .conllu gets the tags filled in"
+    )
+    sub.add_argument("--evaluate", action="store_true", help="print scores against the file's labels, and no tags")
+    sub.add_argument("--report", type=Path, metavar="OUT.html", help="evaluate, and write a report on the file")
+    _sentence_arguments(sub)
+
+
 def _inference_arguments(sub: argparse.ArgumentParser) -> None:
     group = sub.add_argument_group("inference (chosen by the diagnostics unless given)")
     group.add_argument(
         "--method", choices=("nuts", "svi", "gibbs"), action="append", default=[], help="repeat it to compare methods"
     )
+    counts = "chains", "draws", "warmup", "steps", "batch-size", "restarts"
+    _method_arguments(group, counts, ("conjugate", "mean-field", "low-rank", "full"))
+
+
+def _method_arguments(group: Any, counts: tuple[str, ...], guides: tuple[str, ...]) -> None:
     group.add_argument("--seed", type=int, default=0, metavar="N")
-    for name in ("chains", "draws", "warmup", "steps", "batch-size", "restarts"):
+    for name in counts:
         group.add_argument(f"--{name}", type=int, metavar="N")
-    group.add_argument("--guide", choices=("conjugate", "mean-field", "low-rank", "full"))
+    group.add_argument("--guide", choices=guides)

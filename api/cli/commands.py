@@ -13,7 +13,7 @@ import jax
 import platformdirs
 
 from stickbreak import models
-from stickbreak.cli import mixtures, printing, sequences, topics
+from stickbreak.cli import mixtures, printing, sequences, taggers, topics
 from stickbreak.cli.jobs import Job, with_results
 from stickbreak.cli.kinds import kind_of
 from stickbreak.cli.outputs import check_outputs, note, write_outputs, write_report
@@ -24,13 +24,15 @@ from stickbreak.io.export import TABLE_ENDINGS, write_table, write_text
 from stickbreak.io.fits import load
 from stickbreak.io.tables import Table
 from stickbreak.models.base import InputError
+from stickbreak.tagger_fit import TaggerFit
 
 _METHOD_OPTIONS = ("chains", "draws", "warmup", "steps", "batch_size", "guide", "restarts")
 
 
 def run(options: Namespace) -> None:
     _keep_compiled_code()
-    {"fit": _fit, "predict": _predict, "compare": _compare, "report": _report, "demo": _demo}[options.command](options)
+    commands = {"fit": _fit, "predict": _predict, "compare": _compare, "report": _report, "demo": _demo}
+    (commands | {"learn": _learn, "test": _test})[options.command](options)
 
 
 def _keep_compiled_code() -> None:
@@ -78,7 +80,11 @@ def _fit_and_show(job: Job, methods: Sequence[Any], seed: int, outputs: list[Pat
 
 
 def _methods(options: Namespace, names: list[str]) -> list[Method]:
-    given = {name: getattr(options, name) for name in _METHOD_OPTIONS if getattr(options, name) is not None}
+    given = {
+        name: getattr(options, name)
+        for name in (*_METHOD_OPTIONS, "tolerance", "threads")
+        if getattr(options, name, None) is not None
+    }
     kinds = {METHODS[name]: [field.name for field in fields(METHODS[name])] for name in names}
     if unused := [name for name in given if not any(name in known for known in kinds.values())]:
         raise InputError(
@@ -101,9 +107,43 @@ def _predict(options: Namespace) -> None:
         write_text(labelled, sys.stdout)
 
 
+def _learn(options: Namespace) -> None:
+    check_outputs([options.model], [options.template, options.train], None)
+    taggers.refuse_to_replace_text(options.model)
+    options.threads = options.threads or None
+    model, (method,) = taggers.model(options), _methods(options, [options.method])
+    fitted = fit(model, taggers.training_sentences(options), method, seed=options.seed)
+    note(fitted.save(options.model))
+    printing.show_fits([fitted], None, options.json)
+
+
+def _test(options: Namespace) -> None:
+    files = [None if str(path) == "-" else path for path in options.files] or [None]
+    inputs, scoring = [options.model, *filter(None, files)], options.evaluate or options.json or options.report
+    options.output = None if str(options.output) == "-" else options.output
+    check_outputs([options.output] if options.output else [], inputs, None)
+    check_outputs([options.report] if options.report else [], inputs, (".html",))
+    if scoring and (len(files) > 1 or options.output or options.verbose or options.nbest):
+        raise InputError("--evaluate, --json and --report score one file and print no tags, so take no -o, -v or -n")
+    if len(files) > 1 and options.output and options.output.suffix.lower() == ".conllu":
+        raise InputError("CoNLL-U is written for one input file at a time")
+    fitted = load(options.model)
+    if not isinstance(fitted, TaggerFit):
+        raise InputError(f"{options.model} is not a tagger; use stickbreak predict")
+    if not scoring:
+        pieces = (piece for file in files for piece in taggers.tagged(fitted, file, options))
+        taggers.write(pieces, options.output, options.encoding)
+        return
+    sentences = taggers.held_out(fitted, files[0], options)
+    printing.show_evaluation(fitted.evaluate(sentences), options.json)
+    if options.report:
+        note(fitted.report(options.report, sentences))
+
+
 def _compare(options: Namespace) -> None:
     check_outputs(options.output, options.fits, (".html",))
-    comparison = compare(*map(load, options.fits))
+    fits = list(map(load, options.fits))
+    comparison = compare(*fits, held_out=options.held_out and taggers.held_out(fits[0], options.held_out, options))
     for path in options.output:
         note(comparison.report(path))
     printing.show_comparison(comparison, options.json)

@@ -12,7 +12,7 @@ from stickbreak.cli.kinds import kind_of
 from stickbreak.comparison import Comparison
 from stickbreak.io.export import write_table
 from stickbreak.models.base import InputError
-from stickbreak.results import Fit
+from stickbreak.results import Fit, approximation
 
 _REPORT = "report.html"
 
@@ -22,15 +22,17 @@ def _is_folder(path: Path) -> bool:
 
 
 def check_outputs(
-    outputs: Sequence[Path], inputs: Sequence[Path], endings: Sequence[str], tables: Sequence[str] = ()
+    outputs: Sequence[Path], inputs: Sequence[Path], endings: Sequence[str] | None, tables: Sequence[str] = ()
 ) -> None:
     """Refuse, before any long work, an output that cannot be written or would replace an input.
 
-    A folder is allowed where `tables` names the files that go into it.
+    A folder is allowed where `tables` names the files that go into it. Without `endings`, any will do.
     """
     for path in outputs:
         folder = tables and _is_folder(path)
-        if not folder and (path.is_dir() or path.suffix.lower() not in endings):
+        if endings is None and path.is_dir():
+            raise InputError(f"cannot write {path}: it is a folder")
+        if endings and not folder and (path.is_dir() or path.suffix.lower() not in endings):
             raise InputError(
                 f"cannot write {path}: name {'a folder or ' * bool(tables)}a file ending in {', '.join(endings)}"
             )
@@ -60,7 +62,7 @@ def write_outputs(
     outputs: Sequence[Path], rows: pd.DataFrame, fits: Sequence[Fit], comparison: Comparison | None, layout: str
 ) -> None:
     """With several methods, the tables are those of the comparison's reference."""
-    leading = min(fits, key=lambda fit: fit.method == "svi")
+    leading = min(fits, key=approximation)
     kind = kind_of(leading)
     tables = cache(lambda: kind.tables(leading, rows))
     for output in outputs:

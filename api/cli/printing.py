@@ -12,6 +12,7 @@ import numpy as np
 from stickbreak import wording
 from stickbreak.cli.kinds import kind_of
 from stickbreak.comparison import Comparison
+from stickbreak.inference.tagging.evaluation import Evaluation
 from stickbreak.results import Fit
 
 
@@ -55,6 +56,13 @@ def show_comparison(comparison: Comparison, as_json: bool) -> None:
         show_json(_comparison_json(comparison))
     else:
         print(repr(comparison).removesuffix(comparison.verdict) + _wrapped(comparison.verdict))
+
+
+def show_evaluation(result: Evaluation, as_json: bool) -> None:
+    if as_json:
+        show_json(result.scores | {"by_type": result.by_type.to_dict("index")})
+    else:
+        print(result, result.by_type.to_string(float_format="{:.4f}".format, index_names=False), sep="\n\n")
 
 
 def _fit_json(fit: Fit) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """What each kind of fit keeps in its file besides the posterior, and how it is rebuilt from that."""
 
+import json
 from dataclasses import asdict, replace
 from typing import Any, NoReturn
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
@@ -23,8 +25,12 @@ from stickbreak.models.markov import PreparedMarkov
 from stickbreak.models.mixture import Groups, PreparedMixture
 from stickbreak.models.sequences import Layout
 from stickbreak.models.table import Schema
+from stickbreak.models.tagging.attributes import Macro, Rule
+from stickbreak.models.tagging.sentences import Sentences, objects
+from stickbreak.models.tagging.weights import WeightIndex
 from stickbreak.results import Fit, Run, fingerprint
 from stickbreak.sequence_fit import SequenceFit
+from stickbreak.tagger_fit import Fitted, TaggerFit
 from stickbreak.topic_fit import Lexicon, TopicFit, corpus_fingerprint
 
 
@@ -32,6 +38,8 @@ def contents(fit: Fit) -> tuple[dict[str, Any], dict[str, Arrays]]:
     """Entries of the JSON header, and groups of arrays."""
     if isinstance(fit, TopicFit):
         return _topic_contents(fit)
+    if isinstance(fit, TaggerFit):
+        return _tagger_contents(fit)
     if not isinstance(fit, MixtureFit | SequenceFit):
         return {}, {}
     saved: dict[str, Any] = {"schema": asdict(fit.schema)}
@@ -65,7 +73,42 @@ def _topic_contents(fit: TopicFit) -> tuple[dict[str, Any], dict[str, Arrays]]:
     return {"topics": saved}, {"corpus": arrays, "alignment": fit.alignment._asdict()}
 
 
+def _tagger_contents(fit: TaggerFit) -> tuple[dict[str, Any], dict[str, Arrays]]:
+    """Its text is too long for the header, so it is an array of JSON bytes."""
+    index, kept = fit.index, fit.fitted.sentences
+    saved = {"labels": index.labels, "rules": index.rules, "kind": kept.kind, "fields": kept.fields}
+    saved |= {"sizes": fit.fitted[1:3]} | (_specs(model=fit.model) if fit.model else {})
+    labels = [
+        sorted(label, key=index.labels.index) if isinstance(label, frozenset) else label
+        for label in kept.known_labels()
+    ]
+    text = {"keys": (index.state_keys, index.transition_keys), "words": fit.fitted.words, "labels": labels}
+    text |= {"columns": [column.tolist() for column in kept.columns]}
+    cells = index.cells.astype(np.min_scalar_type(len(index.labels) ** 2))
+    encoded = np.frombuffer(json.dumps(text, separators=(",", ":")).encode(), np.uint8)
+    return {"tagger": saved}, {
+        "tagger": {"bounds": index.bounds, "cells": cells, "lengths": kept.lengths, "text": encoded}
+    }
+
+
+def _rebuild_tagger(run: Run, saved: dict[str, Any], arrays: Arrays) -> TaggerFit:
+    text = json.loads(arrays["text"].tobytes())
+    rules = tuple(Rule(pattern, tuple(map(Macro._make, macros)), kind) for pattern, macros, kind in saved["rules"])
+    states, transitions = text["keys"]
+    bounds, cells = arrays["bounds"].astype(np.int64), arrays["cells"].astype(np.int32)
+    index = WeightIndex(tuple(saved["labels"]), rules, states, transitions, bounds, cells)
+    labels = objects(frozenset(label) if isinstance(label, list) else label for label in text["labels"])
+    kept = Sentences(
+        tuple(map(objects, text["columns"])), labels, arrays["lengths"], saved["kind"], tuple(saved["fields"])
+    )
+    fit = TaggerFit(run, index, Fitted._make((kept, *saved["sizes"], text["words"])), specs.decode(saved.get("model")))
+    index.check(fit.posterior_weights.mean, *fit.posterior_weights.guide)
+    return fit
+
+
 def rebuild(run: Run, header: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
+    if "tagger" in header:
+        return _rebuild_tagger(run, header["tagger"], groups["tagger"])
     if "topics" in header:
         return _rebuild_topics(run, header["topics"], groups)
     if "sequences" in header:
@@ -131,6 +174,8 @@ def reunite(fit: Fit, model: Any, data: Any, invariants: Invariants) -> Fit:
         raise InputError(f"the file was fitted with {fit.run.model_name}, not {model!r}")
     if isinstance(fit, ComponentFit) and model is not None and not fit.has_model:
         fit.attach(model)
+    if isinstance(fit, TaggerFit):
+        fit.model = fit.model or model
     if isinstance(fit, TopicFit):
         if model is not None:
             fit.attach(model)

@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from stickbreak import models
-from stickbreak.inference.methods import NUTS, SVI, Gibbs
+from stickbreak.inference.methods import MAP, NUTS, SVI, Gibbs
 from stickbreak.models.hierarchy import Hierarchy
 from stickbreak.models.markov import MarkovProgram
 from stickbreak.models.mixture import MixtureProgram
@@ -19,6 +19,7 @@ _DATACLASSES: dict[str, Any] = {
         *(models.NegativeBinomial, models.Categorical, models.Bernoulli, models.Multinomial),
         *(models.HDPMixture, Hierarchy, models.HDP, models.LDA, models.Vocabulary),
         *(models.InfiniteHMM, models.HMM, MarkovProgram, models.Autoregressive),
+        *(MAP, models.LinearChainCRF, models.HMMTagger, models.Template),
     )
 }
 _PRIORS: dict[str, Any] = {
@@ -51,6 +52,8 @@ def encode(value: Any) -> Any:
         return [encode(item) for item in value]
     if isinstance(value, models.Product):
         return {"type": "Product", "groups": encode(value.groups), "families": encode(value.families)}
+    if isinstance(value, models.Template):  # its source may be a path
+        return {"type": kind, "text": value.text}
     if _DATACLASSES.get(kind) is type(value):
         return {"type": kind} | {
             field.name: encode(getattr(value, field.name)) for field in fields(value) if field.init

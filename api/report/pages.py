@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -9,13 +10,14 @@ from matplotlib.figure import Figure
 from stickbreak import wording
 from stickbreak.comparison import Comparison
 from stickbreak.inference import comparison as judging
+from stickbreak.inference.posterior import SAMPLERS
 from stickbreak.plots import posterior as plots
-from stickbreak.report import mixture, sequences, topics
+from stickbreak.report import mixture, sequences, taggers, topics
 from stickbreak.report.blocks import Block, Section, picture, table, write_page
 from stickbreak.results import FilePath, Fit
 
 
-def write_fit_report(fit: Fit, path: FilePath, layout: str = "tsne") -> Path:
+def write_fit_report(fit: Fit, path: FilePath, layout: str = "tsne", held_out: Any = None) -> Path:
     fits, problems = {fit.title: fit}, fit.diagnose().problems
     headline = "Do not rely on this fit yet.\n" + "\n".join(f"{one.check}: {one.message}" for one in problems)
     if modes := [one.message for one in problems if one.check == "modes"]:
@@ -25,28 +27,30 @@ def write_fit_report(fit: Fit, path: FilePath, layout: str = "tsne") -> Path:
     if not problems:
         caution = " They show that SVI converged, not that its intervals are wide enough: compare it with a sampler."
         headline = "All diagnostics pass." + caution * (fit.method == "svi")
-    summary: list[Block] = [
-        picture(
-            plots.marginals(Figure(), fits),
-            "Posteriors of quantities that do not depend on how components are labelled.",
-        ),
-        table(fit.summary().reset_index(names="quantity").rename(columns={"lower": "5%", "upper": "95%"})),
-    ]
+        headline += " This is a point estimate: it leaves out the uncertainty of the weights." * (fit.method == "map")
     sections = [
         *mixture.findings(fits),
         *sequences.findings(fits),
         *topics.findings(fits, layout),
-        ("Posterior", summary),
+        *taggers.findings(fits, held_out),
+        *([] if fit.method == "map" else [_summary(fit)]),
         *mixture.checks(fit),
         _diagnostics(fits),
     ]
-    title = f"Posterior by {fit.title}"
+    title = "Point estimate" if fit.method == "map" else f"Posterior by {fit.title}"
     return write_page(path, title=title, facts=_facts(fits), headline=headline, good=not problems, sections=sections)
 
 
-def write_comparison_report(comparison: Comparison, path: FilePath, layout: str = "tsne") -> Path:
-    fits = comparison.fits
-    reference, *others = fits
+def _summary(fit: Fit) -> Section:
+    caption = "Posteriors of quantities that do not depend on how components are labelled."
+    summary = fit.summary().reset_index(names="quantity").rename(columns={"lower": "5%", "upper": "95%"})
+    return "Posterior", [picture(plots.marginals(Figure(), {fit.title: fit}), caption), table(summary)]
+
+
+def _agreement(comparison: Comparison) -> Section:
+    fits, reference = comparison.fits, next(iter(comparison.fits))
+    if fits[reference].method == "map":
+        return "Agreement", [comparison.verdict]
     shown = comparison.table.reset_index()[
         ["quantity", "fit", "reference_mean", "mean", "shift", "sd_ratio", "wasserstein", "status"]
     ]
@@ -59,8 +63,17 @@ def write_comparison_report(comparison: Comparison, path: FilePath, layout: str 
         f"standard deviation within a factor of {judging.RATIO_TOLERANCE} and its Wasserstein distance below "
         f"{judging.DISTANCE_TOLERANCE}, all beyond Monte Carlo doubt, and both fits pass their diagnostics.",
         table(shown.round({"shift": 2, "sd_ratio": 2, "wasserstein": 2}).rename(columns=_plain)),
-        picture(plots.marginals(Figure(), fits), "The posteriors of the leading quantities, overlaid."),
+        picture(
+            plots.marginals(Figure(), {name: fit for name, fit in fits.items() if fit.method != "map"}),
+            "The posteriors of the leading quantities, overlaid.",
+        ),
     ]
+    return "Agreement", agreement
+
+
+def write_comparison_report(comparison: Comparison, path: FilePath, layout: str = "tsne") -> Path:
+    fits = comparison.fits
+    reference, *others = fits
     source = "of the held-out rows" if comparison.held_out else "that WAIC expects of a new row"
     scores: list[Block] = [
         f"The score is the mean log density {source}; higher is better. Times include compiling.",
@@ -69,11 +82,12 @@ def write_comparison_report(comparison: Comparison, path: FilePath, layout: str 
     found = mixture.findings(fits)
     sections = [
         *found[:1],
-        ("Agreement", agreement),
+        _agreement(comparison),
         ("Prediction and time", scores),
         *found[1:],
         *sequences.findings(fits),
         *topics.findings(fits, layout),
+        *taggers.findings(fits, comparison.held_out_data),
     ]
     sections += [*mixture.checks(fits[reference]), _diagnostics(fits)]
     title = f"{' and '.join(others)} compared with {reference}"
@@ -98,7 +112,7 @@ def _diagnostics(fits: Mapping[str, Fit]) -> Section:
     for name, fit in fits.items():
         rows = [(one.check, "ok" if one.ok else "fails", one.message) for one in fit.diagnose().findings]
         blocks += [f"{name}: {wording.effort(fit)}.", table(pd.DataFrame(rows, columns=["check", "status", "finding"]))]
-        if fit.method != "svi":
+        if fit.method in SAMPLERS:
             blocks.append(
                 picture(
                     plots.traces(Figure(), fit),

@@ -1,6 +1,7 @@
-"""The chain kernel as a NumPyro distribution."""
+"""The chain kernel as NumPyro distributions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import jax
@@ -22,6 +23,19 @@ def starts_of(lengths: Sequence[int] | NDArray) -> Bool[NDArray, "N"]:
     starts = np.zeros(sizes.sum(), bool)
     starts[np.cumsum(sizes) - sizes] = True
     return starts
+
+
+def _draws(one: Callable[[PRNGKeyArray], Array], key: PRNGKeyArray, sample_shape: tuple[int, ...]) -> Array:
+    draws = jax.lax.map(one, jax.random.split(key, int(np.prod(sample_shape))))
+    return jnp.reshape(draws, (*sample_shape, *draws.shape[1:]))
+
+
+def _each(score: Callable[[Any], Array], value: Any, event_shape: tuple[int, ...]) -> Float[Array, "*b"]:
+    """The score of a value, or of each in a batch of them."""
+    batch = jnp.shape(value)[: -len(event_shape)]
+    if not batch or jnp.shape(value)[len(batch) :] != event_shape:
+        return score(value)
+    return jnp.reshape(jax.lax.map(score, jnp.reshape(value, (-1, *event_shape))), batch)
 
 
 class HiddenMarkov(dist.Distribution):  # type: ignore[misc]
@@ -81,11 +95,7 @@ class HiddenMarkov(dist.Distribution):  # type: ignore[misc]
         return self._with_scores(scores.reshape(*scores.shape[:2], -1).sum(-1))
 
     def log_prob(self, value: Any) -> Float[Array, "*b"]:
-        batch = jnp.shape(value)[: -self.event_dim]
-        if not batch or jnp.shape(value)[len(batch) :] != self.event_shape:
-            return kernel.log_normaliser(self._chain(value))
-        flat = jnp.reshape(value, (-1, *jnp.shape(value)[len(batch) :]))
-        return jnp.reshape(jax.lax.map(self.log_prob, flat), batch)
+        return _each(lambda one: kernel.log_normaliser(self._chain(one)), value, self.event_shape)
 
     def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Array:
         steps, states = len(self.starts), self.initial_logits.size
@@ -96,9 +106,7 @@ class HiddenMarkov(dist.Distribution):  # type: ignore[misc]
             every = self.emission.expand((steps, states)).sample(emission_key)
             return jnp.asarray(every[np.arange(steps), kernel.sample_path(path_key, prior)])
 
-        return jnp.reshape(
-            jax.lax.map(one, jax.random.split(key, int(np.prod(sample_shape)))), self.shape(sample_shape)
-        )
+        return _draws(one, key, sample_shape)
 
     def marginals(self, value: Any) -> Float[Array, "N K"]:
         """Each step's probability of each state, given all the observations."""
@@ -110,3 +118,89 @@ class HiddenMarkov(dist.Distribution):  # type: ignore[misc]
     def sample_path(self, key: PRNGKeyArray, value: Any) -> Int[Array, "N"]:
         """A draw of the states given the observations."""
         return jnp.asarray(kernel.sample_path(key, self._chain(value)))
+
+
+class LinearChain(dist.Distribution):  # type: ignore[misc]
+    """Labels with a probability in proportion to exp(their unary scores + the scores of their transitions).
+
+    A value holds the number of each token's label, or -1 where that is unknown and is summed over.
+
+    Args:
+        unary: (tokens, labels) with the sentences end to end, or (sentences, tokens, labels) with padding. -inf forbids.
+        transitions: from the row's label to the column's: one matrix, or one for the step into each token.
+        lengths: of the sentences. Left out, each is as long as its axis. With padding they may be traced.
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    pytree_data_fields = ("unary", "transitions", "starts", "padding")
+
+    def __init__(
+        self, unary: Float[Any, "*S N K"], transitions: Float[Any, "*steps K K"], lengths: Int[Any, "S"] = None
+    ) -> None:
+        self.unary, self.transitions = jnp.asarray(unary), jnp.asarray(transitions)
+        shape, square = self.unary.shape[:-1], self.unary.shape[-1:] * 2
+        if len(shape) not in (1, 2) or self.transitions.shape not in (square, shape + square):
+            raise InputError(
+                "unary must have shape (tokens, K) or (sentences, tokens, K), and transitions (K, K) or one such matrix "
+                f"for each token; got {self.unary.shape} and {self.transitions.shape}"
+            )
+        lengths = np.full(shape[:-1], shape[-1]) if lengths is None else lengths
+        if len(shape) == 1:
+            self.starts, self.padding = starts_of(lengths), np.zeros(shape, bool)
+            suits = self.starts.shape == shape
+        else:
+            self.padding = jnp.arange(shape[1]) >= jnp.reshape(jnp.asarray(lengths), (-1, 1))
+            self.starts = self.padding.at[:, 0].set(True)
+            suits = self.starts.shape == shape and (isinstance(lengths, jax.core.Tracer) or max(lengths) <= shape[1])
+        if not suits:
+            raise InputError(f"these lengths do not suit unary scores of shape {self.unary.shape}")
+        super().__init__((), shape, validate_args=False)
+
+    @constraints.dependent_property(is_discrete=True)  # type: ignore[untyped-decorator]
+    def support(self) -> Any:
+        return constraints.independent(constraints.integer_interval(-1, self.unary.shape[-1] - 1), self.event_dim)
+
+    def _chain(self, allowed: Any = True) -> kernel.Chain:
+        """A padding token is a sentence of its own with one possible label, so it adds nothing."""
+        size, varies = self.unary.shape[-1], self.transitions.ndim > 2
+        unary = jnp.where(
+            self.padding[..., None], jnp.log(np.arange(size) == 0), jnp.where(allowed, self.unary, -jnp.inf)
+        )
+        chain = kernel.Chain(unary.reshape(-1, size), self.transitions, self.starts.ravel())
+        picks = np.arange(self.starts.size)[:, None]
+        return replace(chain, transitions=self.transitions.reshape(-1, size, size), picks=picks) if varies else chain
+
+    def _allowed(self, value: Any) -> Any:
+        if value is None:
+            return True
+        if jnp.shape(value) != self.event_shape:
+            raise InputError(f"the labels must have shape {self.event_shape}, not {jnp.shape(value)}")
+        return (jnp.asarray(value)[..., None] < 0) | (jnp.asarray(value)[..., None] == np.arange(self.unary.shape[-1]))
+
+    def log_prob_of_sets(self, allowed: Bool[Any, "*S N K"]) -> Float[Array, ""]:
+        """The log probability that every token has one of the labels allowed it."""
+        return kernel.log_normaliser(self._chain(allowed)) - kernel.log_normaliser(self._chain())
+
+    def log_prob(self, value: Any) -> Float[Array, "*b"]:
+        def score(labels: Any) -> Array:
+            allowed, chain = self._allowed(labels), self._chain()
+            if not isinstance(labels, np.ndarray) or labels.min() < 0 or labels.max() >= self.unary.shape[-1]:
+                return self.log_prob_of_sets(allowed)
+            path = jnp.where(self.padding, 0, labels).ravel()  # one path needs no sum
+            return jnp.asarray(kernel.path_scores(chain, path).sum() - kernel.log_normaliser(chain))
+
+        return _each(score, value, self.event_shape)
+
+    def _labels(self, path: Array) -> Int[Array, "*S N"]:
+        return jnp.where(self.padding, -1, path.reshape(self.event_shape))
+
+    def sample(self, key: PRNGKeyArray, sample_shape: tuple[int, ...] = ()) -> Array:
+        return _draws(lambda key: self._labels(kernel.sample_path(key, self._chain())), key, sample_shape)
+
+    def marginals(self, given: Any = None) -> Float[Array, "*S N K"]:
+        """Each token's probability of each label, where the labels in `given` that are not -1 are known."""
+        states = kernel.marginals(self._chain(self._allowed(given))).states
+        return jnp.where(self.padding[..., None], 0, states.reshape(self.unary.shape))
+
+    def best_path(self, given: Any = None) -> Int[Array, "*S N"]:
+        return self._labels(kernel.best_path(self._chain(self._allowed(given))))

@@ -53,6 +53,8 @@ class Marginals(NamedTuple):
     """Expected counts."""
     stays: Float[Array, "N"]
     """The probability that a step has the state of the step before it in its sequence."""
+    added: Float[Array, "N"]
+    """What each step adds to the log normaliser."""
 
 
 class _Scaled(NamedTuple):
@@ -140,7 +142,7 @@ def _log_marginals(chain: Chain) -> Marginals:
     length, width = len(forward), min(len(forward), 128)
     blocks = jnp.pad(jnp.arange(length), (0, -length % width)).reshape(-1, width)  # position 0 has no pair
     counts, stays = jax.lax.scan(add_pairs, jnp.zeros_like(chain.transitions), blocks)
-    return Marginals(log_scales.sum(), _softmax(forward + backward, 1), counts, stays.ravel()[:length])
+    return Marginals(log_scales.sum(), _softmax(forward + backward, 1), counts, stays.ravel()[:length], log_scales)
 
 
 @jax.jit
@@ -154,8 +156,8 @@ def marginals(chain: Chain) -> Marginals:
     earlier = forward / (forward * backward).sum(1, keepdims=True)
     # A pair of states has the probability earlier x transition x later.
     sensitivity, stays = earlier.T @ later, jnp.roll((earlier * later) @ jnp.diagonal(transitions), 1)
-    total = (jnp.log(forward.sum(1)) + log_factors).sum()
-    quick = Marginals(total, earlier * backward, sensitivity * transitions, stays)
+    added = jnp.log(forward.sum(1)) + log_factors
+    quick = Marginals(added.sum(), earlier * backward, sensitivity * transitions, stays, added)
     exact: Marginals = jax.lax.cond(
         _negligible(floor * sensitivity.sum()), lambda: quick, partial(_log_marginals, chain)
     )
@@ -219,8 +221,14 @@ def _log_choices(chain: Chain, forward: Array, position: Array, following: Array
 
 
 @jax.jit
+def best_prefixes(chain: Chain) -> Float[Array, "N K"]:
+    """The score of the best path up to each step and state, less that of the step's best state."""
+    return _log_pass(chain, jnp.max)[0]
+
+
+@jax.jit
 def best_path(chain: Chain) -> Int[Array, "N"]:
-    forward = _log_pass(chain, jnp.max)[0]
+    forward = best_prefixes(chain)
     return _trace_back(chain, lambda *where: _log_choices(chain, forward, *where).argmax())
 
 
@@ -252,6 +260,7 @@ def sample_path(key: PRNGKeyArray, chain: Chain) -> Int[Array, "N"]:
     return exact
 
 
+@jax.jit
 def path_scores(chain: Chain, path: Int[Array, "N"]) -> Float[Array, "N"]:
     """What each step adds to the score of a path."""
     pair, transitions = (jnp.roll(path, 1), path), jnp.asarray(chain.transitions)

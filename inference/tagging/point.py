@@ -1,0 +1,181 @@
+"""The most probable weights of a conditional random field, and the choice of their scale by cross-validation."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+from jaxtyping import Int
+from threadpoolctl import threadpool_limits
+
+from stickbreak.inference import lbfgs
+from stickbreak.inference.lbfgs import Optimum, Vector
+from stickbreak.inference.methods import MAP
+from stickbreak.inference.tagging import sweeps
+from stickbreak.inference.tagging.blocks import Block, Tally, in_blocks
+from stickbreak.inference.workers import Progress
+from stickbreak.models.base import NDArray, float64
+from stickbreak.models.tagging.crf import SCALES, LinearChainCRF
+from stickbreak.models.tagging.weights import Prepared
+
+BUDGET = 5000
+FOLDS = 5
+ENOUGH_HELD_OUT = 20_000
+_FIRST_PASSES = 3
+_RATE = 0.5
+_SEARCH_TOLERANCE = 1e-2
+
+
+class Penalty(NamedTuple):
+    """Minus the log prior of a weight w is l1 |w| + l2 w^2 / 2, up to a constant."""
+
+    l1: float
+    l2: float
+
+    @classmethod
+    def of(cls, prior: str, scale: float) -> "Penalty":
+        return cls(1 / scale, 0.0) if prior == "laplace" else cls(0.0, scale**-2.0)
+
+
+class ScalePrior:
+    """The log density of the log scale, from a table."""
+
+    _LOGS = np.linspace(*np.log(SCALES), 2765)
+
+    def __init__(self, prior: Any) -> None:
+        with float64():
+            inside = self._LOGS[np.asarray(prior.support(np.exp(self._LOGS)))]
+            self.logs = np.linspace(inside[0], inside[-1], len(self._LOGS))
+            self.table = np.asarray(prior.log_prob(np.exp(self.logs).clip(*np.exp(inside[[0, -1]])))) + self.logs
+
+    def __call__(self, log_scale: float) -> float:
+        return float(np.interp(log_scale, self.logs, self.table, -np.inf, -np.inf))
+
+    def slope(self, log_scale: float) -> float:
+        return float(np.interp(log_scale, self.logs, np.gradient(self.table, self.logs)))
+
+    @property
+    def mode(self) -> float:
+        return float(self.logs[self.table.argmax()])
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """Blocks of training sentences, with what the optimisers need to know of each weight."""
+
+    prepared: Prepared
+    blocks: list[Block]
+
+    @cached_property
+    def visits(self) -> Vector:
+        """How many blocks depend on it, and so share its prior."""
+        visits = np.zeros(self.prepared.index.size)
+        for block in self.blocks:
+            visits[block.touched] += 1
+        return np.maximum(visits, 1)
+
+    @cached_property
+    def magnitudes(self) -> Vector:
+        """The root mean square of its attribute's values, or 1 if that is more."""
+        states, index = self.prepared.design.states, self.prepared.index
+        if np.abs(states.data).max(initial=0) <= 1:
+            return np.ones(index.size)
+        counts = np.bincount(states.indices, minlength=states.shape[1]).clip(1)
+        squares = np.bincount(states.indices, states.data.astype(float) ** 2, states.shape[1])
+        return np.sqrt(squares / counts).clip(1)[index.owners]  # type: ignore[no-any-return]
+
+    def seen(self) -> Vector:
+        """1 where its attribute occurs with its label in these blocks, and 0 elsewhere."""
+        counts = np.zeros(self.prepared.index.size)
+        for block in self.blocks:
+            given = block.given(block.chain(0 * counts))
+            block.add_difference(given, Tally(*(0 * part for part in given)), counts)
+        return np.not_equal(counts, 0).astype(float)
+
+
+class Descent:
+    """AdaGrad, one block at a time, on only the weights that the block touches."""
+
+    def __init__(self, training: Training, free: Any = 1.0) -> None:
+        self.training, self.gradient = training, np.zeros(training.prepared.index.size)
+        self.squares, self.rates = training.magnitudes**2, _RATE * free / training.magnitudes
+
+    def shared(self, penalty: Penalty) -> tuple[Vector, Vector]:
+        return penalty.l1 / self.training.visits, penalty.l2 / self.training.visits
+
+    def step(self, block: Block, penalties: tuple[Vector, Vector], weights: Vector) -> None:
+        sweeps.adagrad(block.touched, self.gradient, self.squares, self.rates, *penalties, weights)
+
+
+class Solver:
+    """A few stochastic passes come close quickly, and measure the curvature. L-BFGS then finishes."""
+
+    def __init__(self, training: Training, penalty: Penalty, progress: Progress, free: Any = 1.0) -> None:
+        self.training, self.progress, self.free = training, progress, free
+        self.weights, descent = np.zeros(training.prepared.index.size), Descent(training, free)
+        penalties = descent.shared(penalty)
+        for block in training.blocks * _FIRST_PASSES:
+            block.loss(self.weights, descent.gradient)
+            descent.step(block, penalties, self.weights)
+            progress.advance(0)
+        # Attributes overlap so much that the whole diagonal would overcorrect.
+        self.curvature = training.magnitudes**2 * (descent.squares / training.magnitudes**2 - 1) ** 0.4
+
+    def solve(self, penalty: Penalty, method: MAP) -> Optimum:
+        """Starts from the last solution."""
+        blocks, size = self.training.blocks, len(self.weights)
+        room = int(psutil.virtual_memory().total / (64 * size))
+        buffers = np.empty((max(1, min(method.threads or os.cpu_count() or 1, len(blocks), room)), size))
+
+        def smooth(weights: Vector) -> tuple[float, Vector]:
+            def part(at: int) -> float:
+                buffers[at] = 0 if at else penalty.l2 * weights
+                return float(sum(block.loss(weights, buffers[at]).sum() for block in blocks[at :: len(buffers)]))
+
+            loss = sum(pool.map(part, range(len(buffers))))
+            return loss + penalty.l2 * float(weights @ weights) / 2, buffers.sum(0)
+
+        units = self.free / np.sqrt(penalty.l2 + penalty.l1**2 + self.curvature)
+        with threadpool_limits(1, "blas"), ThreadPoolExecutor(len(buffers)) as pool:
+            stop = method.steps or BUDGET, method.tolerance
+            optimum = lbfgs.minimise(smooth, penalty.l1, self.weights, units, *stop, self.progress)
+        self.weights = optimum.point
+        return optimum
+
+
+def cross_validate(
+    model: LinearChainCRF, prepared: Prepared, order: Int[NDArray, "S"], threads: int | None, progress: Progress
+) -> tuple[float, dict[float, float]]:
+    """The scale with the best held-out log-likelihood plus log prior, and that likelihood at each scale tried."""
+    prior, folds, held_out = ScalePrior(model.scale_setting), [], 0
+    for fold in range(min(FOLDS, len(order)) if len(order) > 1 else 0):
+        if held_out < ENOUGH_HELD_OUT:
+            training = Training(prepared, in_blocks(prepared, np.delete(order, slice(fold, None, FOLDS))))
+            free = training.seen() if model.pairs == "seen" else 1.0  # or the held-out labels would choose the pairs
+            solver = Solver(training, Penalty.of(model.prior, np.exp(prior.mode)), progress, free)
+            folds.append((solver, in_blocks(prepared, order[fold::FOLDS])))
+            held_out += prepared.sentences.lengths[order[fold::FOLDS]].sum()
+    tried: dict[float, float] = {}
+
+    @cache
+    def score(doublings: int) -> float:
+        log_scale = prior.mode + doublings * np.log(2)
+        if prior(log_scale) == -np.inf:
+            return -np.inf
+        penalty, search = Penalty.of(model.prior, np.exp(log_scale)), MAP(tolerance=_SEARCH_TOLERANCE, threads=threads)
+        points = [(solver.solve(penalty, search).point, blocks) for solver, blocks in folds]
+        total = -float(sum(block.loss(point).sum() for point, blocks in points for block in blocks))
+        tried[float(np.exp(log_scale))] = total
+        return total + prior(log_scale)
+
+    best = 0
+    for direction in (1, -1):
+        while score(best) < score(best + direction):
+            best += direction
+    below, middle, above = (score(best + offset) for offset in (-1, 0, 1))
+    bend = 2 * middle - below - above
+    vertex = (above - below) / (2 * bend) if 0 < bend < np.inf else 0
+    return float(np.exp(prior.mode) * 2.0 ** (best + vertex)), dict(sorted(tried.items()))

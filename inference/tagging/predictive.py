@@ -1,0 +1,137 @@
+"""What a tagger's posterior says of sentences. Where they allow only some labels, it is conditioned on that."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.special import logsumexp, softmax
+
+from stickbreak.inference.posterior import Posterior
+from stickbreak.inference.tagging.blocks import Block, in_blocks, run
+from stickbreak.inference.workers import Progress, in_parallel
+from stickbreak.models.base import NDArray
+from stickbreak.models.chain import kernel
+from stickbreak.models.chain.nbest import best_paths
+from stickbreak.models.tagging.weights import Prepared
+
+Result = TypeVar("Result")
+STORED_DRAWS, FRESH_DRAWS, FEWEST_DRAWS = 400, 64, 8
+_FRESH_BYTES = 2**28
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """The posterior of the weights: stored draws, or a mean-field guide."""
+
+    posterior: Posterior
+
+    @property
+    def guide(self) -> Sequence[NDArray]:
+        """Its means and standard deviations, if there is one."""
+        return () if self.posterior.states else self.posterior.resume[:2]
+
+    @cached_property
+    def mean(self) -> Float[NDArray, "D"]:
+        return self.guide[0].astype(float) if self.guide else self.posterior.states["weights"].mean((0, 1), float)
+
+    @cached_property
+    def draws(self) -> Float[NDArray, "S D"]:
+        if self.posterior.method == "map":
+            return self.mean[None]
+        if not self.guide:
+            return self.posterior.spaced_states(STORED_DRAWS)[0]["weights"]
+        (mean, sd), rng = self.guide, np.random.default_rng(self.posterior.info["draw_seed"])
+        draws = np.empty(
+            (np.clip(_FRESH_BYTES // mean.nbytes, FEWEST_DRAWS, FRESH_DRAWS) // 2, 2, len(mean)), np.float32
+        )
+        for pair in draws:  # opposite draws cancel the error of the mean
+            pair[:] = mean + sd * rng.standard_normal(len(mean), np.float32) * np.array([[1], [-1]], np.float32)
+        return draws.reshape(-1, len(mean))
+
+
+class Predictive:
+    def __init__(self, weights: Weights, prepared: Prepared) -> None:
+        self.weights, self.sentences, self.blocks = weights, prepared.sentences, in_blocks(prepared)
+        self.num_labels = len(prepared.index.labels)
+
+    def _map(self, work: Callable[[Block], Result]) -> list[Result]:
+        return in_parallel(work, self.blocks, Progress()) if len(self.blocks) > 8 else list(map(work, self.blocks))
+
+    def _losses(self, block: Block, draws: Float[NDArray, "S D"]) -> Float[NDArray, "S sentences"]:
+        return np.array([block.loss(draw) for draw in draws])
+
+    def _log_shares(self, block: Block) -> Float[NDArray, "S sentences"]:
+        """Given labels are evidence on the weights too, so they tilt the draws."""
+        draws = self.weights.draws
+        if block.allowed is None or len(draws) == 1:
+            return np.full((len(draws), len(block.sentences)), -np.log(len(draws)))
+        return np.log(softmax(-self._losses(block, draws), 0).clip(1e-300))  # type: ignore[no-any-return]
+
+    def log_likelihood(self, draws: Float[NDArray, "S D"] | None = None) -> Float[NDArray, "S sentences"]:
+        """Of each sentence's labels under each draw."""
+        chosen = self.weights.draws if draws is None else draws
+        losses = self._map(lambda block: self._losses(block, chosen))
+        result = np.zeros((len(chosen), len(self.sentences)))
+        result[:, self.sentences.lengths > 0] = -np.hstack([np.zeros((len(chosen), 0)), *losses])
+        return result
+
+    def log_predictive(self) -> Float[NDArray, "sentences"]:
+        return np.asarray(logsumexp(self.log_likelihood(), 0, 1 / len(self.weights.draws)))
+
+    def best_path(self) -> Int[NDArray, "N"]:
+        """Under the posterior mean of the weights."""
+
+        def best(block: Block) -> NDArray:
+            return np.asarray(
+                run(kernel.best_path, block.constrained(block.chain(self.weights.mean)))[: len(block.tokens)]
+            )
+
+        return np.concatenate([np.zeros(0, int), *self._map(best)])
+
+    def marginals(self) -> Float[NDArray, "N K"]:
+        def average(block: Block) -> NDArray:
+            total, lengths = np.zeros((len(block.tokens), self.num_labels)), self.sentences.lengths[block.sentences]
+            for draw, log_shares in zip(self.weights.draws, self._log_shares(block), strict=True):
+                total += np.repeat(np.exp(log_shares), lengths)[:, None] * block.given(block.chain(draw)).states
+            return total
+
+        return np.vstack([np.zeros((0, self.num_labels)), *self._map(average)])
+
+    def best_paths(self, most: int) -> list[list[tuple[Int[NDArray, "T"], float]]]:
+        """Each sentence's best paths under the mean weights, with their posterior probabilities."""
+
+        def search(block: Block) -> list[list[tuple[NDArray, float]]]:
+            chain = block.constrained(block.chain(self.weights.mean))
+            prefixes, spans = run(kernel.best_prefixes, chain), list(pairwise([*block.firsts, len(block.tokens)]))
+            into = np.broadcast_to(chain.transitions, (*prefixes.shape, self.num_labels))
+            found = [list(best_paths(prefixes[first:end], into[first:end], most)) for first, end in spans]
+            ranks = range(max(map(len, found)))
+            joined = [np.concatenate([paths[min(rank, len(paths) - 1)] for paths in found]) for rank in ranks]
+            chances = np.zeros((len(joined), len(found)))
+            for draw, log_shares in zip(self.weights.draws, self._log_shares(block), strict=True):
+                chain = block.chain(draw)
+                scores = np.array([block.path_scores(chain, path) for path in joined])
+                chances += np.exp(log_shares + scores - block.given(chain).log_totals)
+            return [
+                list(zip(paths, own.clip(0, 1).tolist(), strict=False))
+                for paths, own in zip(found, chances.T, strict=True)
+            ]
+
+        filled = iter([paths for block in self._map(search) for paths in block])
+        return [next(filled) if length else [(np.zeros(0, int), 1.0)] for length in self.sentences.lengths]
+
+    def sample_paths(self, count: int, rng: np.random.Generator) -> Int[NDArray, "count N"]:
+        """Sentences without given labels share one draw of the weights in each sample."""
+        paths, uniforms = np.zeros((count, self.sentences.num_tokens), int), rng.random(count)
+        for block in self.blocks:
+            cumulative = np.cumsum(np.exp(self._log_shares(block)), 0)[:-1]
+            for path, uniform in zip(paths, uniforms, strict=True):
+                picks = np.repeat((cumulative <= uniform).sum(0), self.sentences.lengths[block.sentences])
+                for pick in np.unique(picks):
+                    chain = block.constrained(block.chain(self.weights.draws[pick]))
+                    path[block.tokens[picks == pick]] = block.draw_path(chain, rng)[picks == pick]
+        return paths

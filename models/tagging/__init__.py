@@ -1,0 +1,1 @@
+"""Models that give each token of a sentence a label."""

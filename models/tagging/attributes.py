@@ -1,0 +1,149 @@
+"""The attributes of each token: from rules that look at its neighbours, or from its dictionary."""
+
+import math
+import reprlib
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from functools import cache
+from itertools import groupby
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from stickbreak.models.base import InputError, NDArray
+from stickbreak.models.tagging.sentences import Sentences, objects
+
+_LARGEST_VALUE = 1e15
+
+
+def _character_class(character: str) -> str:
+    """Unicode's category, and for a letter or a mark the first word of its name, which is its script."""
+    category = unicodedata.category(character)
+    return category + unicodedata.name(character, "?").split()[0] * (category[0] in "LM")
+
+
+def _shape(word: str) -> str:
+    """Such as Xx for "Paris" and d.d for "3.14"."""
+    kinds = {"Lu": "X", "Ll": "x", "Nd": "d", "Lt": "X", "Lo": "a", "Lm": "a", "Mn": "a", "Mc": "a"}
+    return "".join(kind for kind, _ in groupby(kinds.get(unicodedata.category(c), c) for c in word))
+
+
+def _slicer(span: slice) -> Callable[[str], str]:
+    return lambda word: word.lower()[span]
+
+
+VIEWS: dict[str, Callable[[str], str]] = {
+    "": str,
+    "nothing": lambda _: "",
+    "lower": str.lower,
+    "shape": _shape,
+    "class": lambda text: "".join(map(_character_class, text[:1])),
+    **{f"prefix{size}": _slicer(slice(size)) for size in range(1, 4)},
+    **{f"suffix{size}": _slicer(slice(-size, None)) for size in range(1, 5)},
+}
+"""What a macro may see of a cell. Saved fits name these, so their meanings must not change."""
+
+
+class Macro(NamedTuple):
+    row: int
+    column: int
+    view: str = ""
+
+
+class Rule(NamedTuple):
+    """A token's attribute is `pattern`, with each {} replaced by what the next macro sees."""
+
+    pattern: str
+    macros: tuple[Macro, ...] = ()
+    on_transitions: bool = False
+
+
+class Attributes(NamedTuple):
+    """Token n has the keys numbered `ids[bounds[n]:bounds[n + 1]]`. A key may be listed under several numbers."""
+
+    keys: list[str]
+    bounds: Int[NDArray, "N+1"]
+    ids: Int[NDArray, "M"]
+    values: Float[NDArray, "M"]
+
+
+def of_rules(rules: Sequence[Rule], sentences: Sentences) -> Attributes:
+    """Text is built once for each distinct combination of cells, and all else is done on their numbers."""
+    tokens = np.arange(sentences.num_tokens)
+    before = tokens - np.repeat(sentences.bounds[:-1], sentences.lengths)
+    after = np.repeat(sentences.bounds[1:], sentences.lengths) - tokens - 1
+
+    @cache
+    def viewed(column: int, view: str) -> tuple[NDArray, NDArray]:
+        if not view:
+            codes, texts = factorise(sentences.columns[column])
+            return codes, objects(unicodedata.normalize("NFC", text) for text in texts)
+        codes, texts = viewed(column, "")
+        merged, seen = factorise(objects(map(VIEWS[view], texts)))
+        return merged[codes], seen
+
+    @cache
+    def seen_by(macro: Macro) -> tuple[NDArray, NDArray]:
+        (codes, texts), sign = viewed(*macro[1:]), "+" if macro.row > 0 else "-"
+        beyond = abs(macro.row) - (after if macro.row > 0 else before)
+        padding = objects(f"_B{sign}{distance + 1}" for distance in range(abs(macro.row)))
+        shifted = np.where(beyond > 0, len(texts) + beyond - 1, codes.take(tokens + macro.row, mode="clip"))
+        return shifted, np.concatenate([texts, padding])
+
+    keys: list[str] = []
+    ids = np.empty((len(rules), len(tokens)), np.int32)
+    for row, rule in zip(ids, rules, strict=True):
+        parts, combined, count = list(map(seen_by, rule.macros)), np.zeros(len(tokens), int), 1
+        for codes, texts in parts:
+            combined, distinct = pd.factorize(combined * len(texts) + codes)
+            count = len(distinct)
+        example = np.zeros(count, int)
+        example[combined] = tokens
+        row[:] = combined + len(keys)
+        cells = [texts[codes[example]] for codes, texts in parts]
+        keys += map(rule.pattern.format, *cells) if cells else [rule.pattern.format()]
+    return Attributes(keys, np.arange(len(tokens) + 1) * len(rules), ids.T.ravel(), np.ones(ids.size, np.float32))
+
+
+def factorise(items: Any) -> tuple[Int[NDArray, "N"], NDArray]:
+    """Numbers in order of first appearance, and the distinct items. pandas would end a text at a null character."""
+    numbers = {item: number for number, item in enumerate(dict.fromkeys(items))}
+    return np.fromiter(map(numbers.__getitem__, items), int, len(items)), objects(numbers)
+
+
+def flattened(token: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    """As python-crfsuite reads a dictionary: text makes the attribute "name:text", and a number is a value."""
+    for name, value in token.items():
+        if isinstance(value, str):
+            yield f"{prefix}{name}:{value}", 1.0
+        elif isinstance(value, int | float | Real | np.bool_):
+            if not math.fabs(value) <= _LARGEST_VALUE:
+                raise InputError(f"{name!r} is {value}, but numbers must be finite and within {_LARGEST_VALUE:g}")
+            if value:
+                yield f"{prefix}{name}", float(value)
+        elif isinstance(value, Mapping):
+            yield from flattened(value, f"{prefix}{name}:")
+        elif isinstance(value, list | tuple | Set) and all(isinstance(item, str) for item in value):
+            yield from ((f"{prefix}{name}:{item}", 1.0) for item in sorted(value))
+        elif isinstance(value, list | tuple | np.ndarray):
+            yield from flattened(dict(enumerate(value)), f"{prefix}{name}:")
+        elif value is not None:
+            raise InputError(f"{name!r} is {reprlib.repr(value)}, which is not text, a number, a list or a dictionary")
+
+
+def of_dictionaries(sentences: Sentences) -> Attributes:
+    numbers: dict[str, int] = {}
+    bounds, ids, values = [0], [], []
+    try:
+        for token in sentences.columns[0]:
+            for key, value in flattened(token):
+                ids.append(numbers.setdefault(key, len(numbers)))
+                values.append(value)
+            bounds.append(len(ids))
+    except InputError as error:
+        raise InputError(f"in {sentences.place(len(bounds) - 1)}, {error}") from None
+    keys = [unicodedata.normalize("NFC", key) for key in numbers]
+    return Attributes(keys, np.array(bounds), np.array(ids, np.int32), np.array(values, np.float32))
