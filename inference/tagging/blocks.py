@@ -86,8 +86,13 @@ class Block:
         return np.add.reduceat(by_token[: len(self.tokens)], self.firsts)
 
     def free(self, chain: kernel.Chain) -> Tally:
-        found = run(kernel.marginals, chain)
-        return Tally(self.by_sentence(found.added), found.states[: len(self.tokens)], found.transitions)
+        """Over all paths."""
+        own = slice(len(self.tokens))
+        quick = None if self.varies else sweeps.marginals(chain.unary[own], chain.transitions, self.starts[own])
+        if quick is None:
+            found = run(kernel.marginals, chain)
+            quick = found.added, found.states[own], found.transitions
+        return Tally(self.by_sentence(quick[0]), *quick[1:])
 
     def given(self, chain: kernel.Chain) -> Tally:
         """Over the paths that the labels allow."""
@@ -97,19 +102,27 @@ class Block:
     def is_labelled(self) -> bool:
         return self._only_path is not None
 
+    @cached_property
+    def _steps(self) -> Int[NDArray, "M"]:
+        return np.flatnonzero(~self.starts)
+
+    def _moves(self, path: Int[NDArray, "N"]) -> Int[NDArray, "M"]:
+        """Where the path's transitions lie among the chain's."""
+        return ((self._steps * self.varies * self.num_labels) + path[self._steps - 1]) * self.num_labels + path[self._steps]
+
     def path_scores(self, chain: kernel.Chain, path: Int[NDArray, "N"]) -> Float[NDArray, "S"]:
-        padded = np.zeros(len(self.starts), int)
-        padded[: len(path)] = path
-        return self.by_sentence(run(kernel.path_scores, chain, padded))
+        scores = chain.unary.take(np.arange(len(path)) * self.num_labels + path)
+        scores[self._steps] += chain.transitions.take(self._moves(path))
+        return self.by_sentence(scores)
 
     def draw_path(self, chain: kernel.Chain, rng: np.random.Generator) -> Int[NDArray, "N"]:
         return np.asarray(run(_draw_path, new_seed(rng), chain)[: len(self.tokens)])
 
     def along(self, chain: kernel.Chain, path: Int[NDArray, "N"]) -> Tally:
-        labels, steps = self.num_labels, np.flatnonzero(~self.starts)
-        pairs = (steps * self.varies * labels + path[steps - 1]) * labels + path[steps]
-        moves = np.bincount(pairs, minlength=chain.transitions.size).reshape(chain.transitions.shape)
-        return Tally(self.path_scores(chain, path), np.eye(labels).take(path, 0), moves.astype(float))
+        moves = np.bincount(self._moves(path), minlength=chain.transitions.size).reshape(chain.transitions.shape)
+        states = np.zeros((len(path), self.num_labels))
+        states[np.arange(len(path)), path] = 1
+        return Tally(self.path_scores(chain, path), states, moves.astype(float))
 
     def add_difference(self, first: Tally, second: Tally, totals: Float[NDArray, "D"]) -> None:
         """Add to each weight how much more often it counts in the first than in the second."""
@@ -139,7 +152,7 @@ def _spans(lengths: Int[NDArray, "S"], most: int) -> Iterator[slice]:
         first = end
 
 
-def usual_size(prepared: Prepared) -> int:
+def _usual_size(prepared: Prepared) -> int:
     """Small where there is little to fill a block, or where each step has a matrix."""
     return SMALL if prepared.index.varies or prepared.sentences.num_tokens <= USUAL // 2 else USUAL
 
@@ -148,7 +161,7 @@ def in_blocks(prepared: Prepared, order: Int[NDArray, "C"] | None = None, most: 
     """The sentences numbered in `order`, or all, in blocks of up to `most` tokens. Empty ones are left out."""
     sentences, index, design = prepared.sentences, prepared.index, prepared.design
     order = np.flatnonzero(design.lengths) if order is None else order[design.lengths[order] > 0]
-    labels, lengths, most = len(index.labels), design.lengths[order], most or usual_size(prepared)
+    labels, lengths, most = len(index.labels), design.lengths[order], most or _usual_size(prepared)
     longest = int(lengths.max(initial=0))
     size = 100 * _size(max(longest, most), SMALL) * labels ** (1 + index.varies)
     require_memory(size, f"a sentence of {longest:,} tokens with {labels} labels", "part sentences with blank lines")

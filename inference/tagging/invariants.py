@@ -23,13 +23,13 @@ def kept_part(sentences: Sentences) -> Sentences:
 
 
 class Probes:
-    """The beginnings of evenly spread sentences, and the middle token of each. `size` is that of their block."""
+    """The beginnings of evenly spread sentences, and the middle token of each."""
 
-    def __init__(self, index: WeightIndex, sentences: Sentences, size: int = SMALL) -> None:
+    def __init__(self, index: WeightIndex, sentences: Sentences) -> None:
         kept = kept_part(sentences)
         filled = np.flatnonzero(kept.lengths)
         prepared = index.prepare(kept.part(filled[spread(PROBES, len(filled))], SMALL // PROBES))
-        (self.block,) = in_blocks(prepared, most=size)
+        (self.block,) = in_blocks(prepared, most=SMALL)
         self.tokens = self.block.firsts + prepared.sentences.lengths // 2
         self.chosen = np.eye(len(index.labels), dtype=bool)[np.argmax(prepared.design.allowed, 1)[self.tokens]]  # type: ignore[arg-type]
 

@@ -15,7 +15,7 @@ from stickbreak.inference.nuts.generic import GenericNUTS
 from stickbreak.inference.posterior import Draw, Posterior, stack
 from stickbreak.inference.svi import autoguide, restarts, tagging
 from stickbreak.inference.tagging import point
-from stickbreak.inference.tagging.blocks import in_blocks, usual_size
+from stickbreak.inference.tagging.blocks import in_blocks
 from stickbreak.inference.tagging.invariants import Probes
 from stickbreak.inference.workers import Progress
 from stickbreak.models import concentration
@@ -96,7 +96,7 @@ def extend(
 
 def _point(prepared: Prepared, weights: NDArray, info: dict[str, Any]) -> Posterior:
     kept = weights.astype(np.float32)[None]
-    quantities = Probes(prepared.index, prepared.sentences, usual_size(prepared)).of(kept)
+    quantities = Probes(prepared.index, prepared.sentences).of(kept)
     return Posterior("map", *stack([Draw(quantities, {}, {"weights": kept})]), 1, info)
 
 

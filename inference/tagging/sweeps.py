@@ -1,18 +1,19 @@
-"""Compiled sweeps over tokens: from weights to scores, and from marginals back to weights."""
+"""Compiled sweeps over tokens: from weights to scores, to marginals, and back to weights."""
 
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from stickbreak.models.base import NDArray
 from stickbreak.models.tagging.weights import WeightIndex
 
 _MANY = 5
+_WIDEST = 200
 _sweep = numba.njit(
-    nogil=True, cache=True, error_model="numpy", fastmath={"contract"}, no_cfunc_wrapper=True, _nrt=False
+    nogil=True, cache=True, error_model="numpy", fastmath={"contract", "reassoc"}, no_cfunc_wrapper=True, _nrt=False
 )
 
 
@@ -85,6 +86,70 @@ def scatter(spans: Any, cells: Any, bounds: Any, tokens: Any, values: Any, by_ce
                 for place in range(since, until):
                     total += values[place] * by_cell[tokens[place], cell]
                 totals[weight] += total
+
+
+@_sweep  # type: ignore[untyped-decorator]
+def _less_peaks(scores: Any, peaks: Any, shifted: Any) -> None:
+    for token in range(len(shifted)):
+        peak = -np.inf
+        for label in range(shifted.shape[1]):
+            peak = scores[token, label] if scores[token, label] > peak else peak
+        peaks[token] = peak
+        for label in range(shifted.shape[1]):
+            shifted[token, label] = scores[token, label] - peak
+
+
+@_sweep  # type: ignore[untyped-decorator]
+def _pass(unary: Any, matrix: Any, resets: Any, step: int, arriving: Any, messages: Any, totals: Any) -> None:
+    """Each token's message is its unary term times what arrives from its neighbour, and is scaled to sum to 1."""
+    length, size = len(unary), np.uint64(unary.shape[1])
+    for count in range(length):
+        token = np.uint64(count if step > 0 else length - 1 - count)
+        before = np.uint64(np.int64(token) - step)
+        for label in range(size):
+            arriving[token, label] = resets[token]
+        for group in range(0 if resets[token] else len(matrix)):  # four rows at a time, as the rows are short
+            a, b = messages[before, 4 * group], messages[before, 4 * group + 1]
+            c, d = messages[before, 4 * group + 2], messages[before, 4 * group + 3]
+            for label in range(size):
+                arriving[token, label] += (a * matrix[group, 0, label] + b * matrix[group, 1, label]) + (
+                    c * matrix[group, 2, label] + d * matrix[group, 3, label]
+                )
+        total = 0.0
+        for label in range(size):
+            total += arriving[token, label] * unary[token, label]
+        totals[token], share = total, 1 / total
+        for label in range(size):
+            messages[token, label] = arriving[token, label] * unary[token, label] * share
+
+
+def marginals(
+    scores: Float[NDArray, "N K"], transitions: Float[NDArray, "K K"], starts: Bool[NDArray, "N"]
+) -> tuple[Float[NDArray, "N"], Float[NDArray, "N K"], Float[NDArray, "K K"]] | None:
+    """The chain kernel's `added`, `states` and `transitions`, several times sooner and with no shape to compile for.
+
+    It takes only the case in which scaling cannot underflow: transition scores that all lie near each other, and a
+    possible label at every token.
+    """
+    (length, size), peak = scores.shape, transitions.max()
+    if not peak - transitions.min() < _WIDEST:
+        return None
+    (unary, from_before, from_after), (peaks, totals, spare) = np.empty((3, length, size)), np.empty((3, length))
+    _less_peaks(scores, peaks, unary)
+    if not np.isfinite(peaks).all():
+        return None
+    np.exp(unary, out=unary)
+    padded, matrix, ends = size + -size % 4, np.exp(transitions - peak), np.append(starts[1:], True)
+    (forward, backward), rows = np.zeros((2, length, padded)), np.zeros((2, padded, size))
+    rows[:, :size] = matrix, matrix.T
+    _pass(unary, rows[0].reshape(-1, 4, size), starts, 1, from_before, forward, totals)
+    _pass(unary, rows[1].reshape(-1, 4, size), ends, -1, from_after, backward, spare)
+    states = forward[:, :size] * from_after
+    shares = 1 / (states @ np.ones(size))
+    states *= shares[:, None]
+    forward *= (shares * ~ends)[:, None]
+    counts = (forward[:-1].T @ backward[1:])[:size, :size] * matrix
+    return np.log(totals) + peaks + peak * ~starts, states, counts
 
 
 @_sweep  # type: ignore[untyped-decorator]

@@ -260,7 +260,6 @@ def sample_path(key: PRNGKeyArray, chain: Chain) -> Int[Array, "N"]:
     return exact
 
 
-@jax.jit
 def path_scores(chain: Chain, path: Int[Array, "N"]) -> Float[Array, "N"]:
     """What each step adds to the score of a path."""
     pair, transitions = (jnp.roll(path, 1), path), jnp.asarray(chain.transitions)
