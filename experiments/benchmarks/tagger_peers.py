@@ -43,9 +43,16 @@ def learn(template: Path, train: Path, model: Path, algorithm: str, settings: di
     return log.last_iteration["loss"], len(log.iterations), log.featgen_num_features
 
 
-def tag(template: Path, model: Path, file: Path) -> list[list[str]]:
+def tag(template: Path, model: Path, file: Path, out: Path | None = None) -> list[list[str]]:
     import pycrfsuite
 
     tagger, features = pycrfsuite.Tagger(), featuriser(template)
     tagger.open(str(model))
-    return [tagger.tag(features(rows)) for rows in read(file)]
+    sentences = read(file)
+    found = [tagger.tag(features(rows)) for rows in sentences]
+    if out:
+        with out.open("w", encoding="utf-8") as stream:
+            for rows, labels in zip(sentences, found, strict=True):
+                stream.writelines("\t".join([*row, label]) + "\n" for row, label in zip(rows, labels, strict=True))
+                stream.write("\n")
+    return found

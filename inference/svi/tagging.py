@@ -74,6 +74,10 @@ class _Guide:
             self.curvature = memory * self.curvature + (1 - memory) * curvature
         return self._settle(1 - memory) - loss
 
+    def _scale_precision(self) -> float:
+        """Of the log scale. It counts only the weights that the data determine, since the others' widths follow it."""
+        return float(1 + (1 if self.penalty.l1 else 2) * self.curvature.clip(0) @ self.sd**2)
+
     def _settle(self, rate: float) -> float:
         """Update the widths and the scale. Returns the bound without its likelihood, up to a constant."""
         (l1, l2), size = self.penalty, len(self.mean)
@@ -87,9 +91,8 @@ class _Guide:
         curvature = self.curvature.clip(0)
         if self.scale_prior:
             bound += self.scale_prior(self.log_scale)
-            # Newton's step counts only the weights that the data determine, since the others' widths follow the scale.
             slope = (1 if l1 else 2) * cost - size + self.scale_prior.slope(self.log_scale)
-            step = rate * np.clip(slope / (1 + 2 * curvature @ self.sd**2), -0.5, 0.5)
+            step = rate * np.clip(slope / self._scale_precision(), -0.5, 0.5)
             self.log_scale = float(np.clip(self.log_scale + step, *self.scale_prior.logs[[0, -1]]))
         l1, l2 = self.penalty
         # With an L1 penalty this solves 1 / sd^2 = curvature + l1 bell / sd.
@@ -99,7 +102,7 @@ class _Guide:
         return float(bound)
 
     def leaves(self, mean: Vector) -> list[NDArray]:
-        log_sd = (len(mean) * (1 if self.penalty.l1 else 2)) ** -0.5 if self.scale_prior else 0.0
+        log_sd = self._scale_precision() ** -0.5 if self.scale_prior else 0.0
         return [mean.astype(np.float32), self.sd.astype(np.float32), np.array([self.log_scale, log_sd])]
 
 

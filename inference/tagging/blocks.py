@@ -108,7 +108,9 @@ class Block:
 
     def _moves(self, path: Int[NDArray, "N"]) -> Int[NDArray, "M"]:
         """Where the path's transitions lie among the chain's."""
-        return ((self._steps * self.varies * self.num_labels) + path[self._steps - 1]) * self.num_labels + path[self._steps]
+        return ((self._steps * self.varies * self.num_labels) + path[self._steps - 1]) * self.num_labels + path[
+            self._steps
+        ]
 
     def path_scores(self, chain: kernel.Chain, path: Int[NDArray, "N"]) -> Float[NDArray, "S"]:
         scores = chain.unary.take(np.arange(len(path)) * self.num_labels + path)

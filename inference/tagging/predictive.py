@@ -19,8 +19,8 @@ from stickbreak.models.chain.nbest import best_paths
 from stickbreak.models.tagging.weights import Prepared
 
 Result = TypeVar("Result")
-STORED_DRAWS, FRESH_DRAWS, FEWEST_DRAWS = 400, 64, 8
-_FRESH_BYTES = 2**28
+FEWEST_DRAWS, MOST_DRAWS = 16, 400
+_FRESH_BYTES = 2**27
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +43,10 @@ class Weights:
         if self.posterior.method == "map":
             return self.mean[None]
         if not self.guide:
-            return self.posterior.spaced_states(STORED_DRAWS)[0]["weights"]
+            return self.posterior.spaced_states(MOST_DRAWS)[0]["weights"]
         (mean, sd), rng = self.guide, np.random.default_rng(self.posterior.info["draw_seed"])
         draws = np.empty(
-            (np.clip(_FRESH_BYTES // mean.nbytes, FEWEST_DRAWS, FRESH_DRAWS) // 2, 2, len(mean)), np.float32
+            (np.clip(_FRESH_BYTES // mean.nbytes, FEWEST_DRAWS, MOST_DRAWS) // 2, 2, len(mean)), np.float32
         )
         for pair in draws:  # opposite draws cancel the error of the mean
             pair[:] = mean + sd * rng.standard_normal(len(mean), np.float32) * np.array([[1], [-1]], np.float32)

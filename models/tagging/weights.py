@@ -18,7 +18,7 @@ from stickbreak.models.tagging.attributes import Attributes, Rule, factorise
 from stickbreak.models.tagging.sentences import DICTIONARIES, Label, Sentences, conform, runs
 
 MOST_LABELS = 1000
-_BYTES_A_WEIGHT = 150
+_BYTES_A_WEIGHT = 250
 
 
 class Design(NamedTuple):
