@@ -1,6 +1,7 @@
 """References that share no code with the library, and small data for tests."""
 
 import itertools
+import re
 
 import numpy as np
 import pandas as pd
@@ -155,3 +156,41 @@ def log_forward(initial, transitions, scores):
         products = np.logaddexp.reduce(matrices[:even:2, :, :, None] + matrices[1:even:2, None], 2)
         matrices = np.concatenate([products, matrices[even:]])
     return special.logsumexp(matrices[0, 0])
+
+
+def toy_sentences(size=40, seed=0):
+    """Rows of (word, initial, chunk label). "run" is a noun after an article and otherwise a verb."""
+    rng, sentences = np.random.default_rng(seed), []
+    for _ in range(size):
+        rows = []
+        for verb in (rng.choice(["sees", "run", "likes"]), None):
+            words = [rng.choice(["the", "a"]), *["old"] * rng.integers(2), rng.choice(["dog", "run", "cat", "#"])]
+            rows += [(word, "I-NP" if at else "B-NP") for at, word in enumerate(words)]
+            rows += [(verb, "B-VP") if verb else (".", "O")]
+        sentences.append([(str(word), word[0], label) for word, label in rows])
+    return sentences
+
+
+def expand(template, rows):
+    """Each token's keys under a CRF++ template, one string at a time."""
+
+    def cell(at, column):
+        return f"_B{at}" if at < 0 else f"_B+{at - len(rows) + 1}" if at >= len(rows) else rows[at][column]
+
+    lines = [line for line in template.splitlines() if line[:1] in ("U", "B")]
+    return [
+        [re.sub(r"%x\[(-?\d+),(\d+)\]", lambda m, at=at: cell(at + int(m[1]), int(m[2])), line) for line in lines]
+        for at in range(len(rows))
+    ]
+
+
+def path_counts(template, index, rows):
+    """Every labelling of a sentence, and how often each weight counts in it."""
+    numbers = {tuple(row): at for at, row in enumerate(index.describe(np.arange(index.size)).to_numpy())}
+    paths = list(itertools.product(index.labels, repeat=len(rows)))
+    counts = np.zeros((len(paths), index.size + 1))
+    for at, keys in enumerate(expand(template, rows)):
+        for key, (path, own) in itertools.product(keys, zip(paths, counts, strict=True)):
+            if key[0] == "U" or at:
+                own[numbers.get((key, path[at - 1] if key[0] == "B" else None, path[at]), -1)] += 1
+    return np.array(paths, object), counts[:, :-1]

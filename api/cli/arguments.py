@@ -229,7 +229,7 @@ def _learn_arguments(sub: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--pairs",
         choices=("seen", "all"),
-        help="weights for the attribute-label pairs seen in training (the default, as in CRFsuite), or for all (as in CRF++)",
+        help="the attribute-label pairs with a weight: seen (the default, as in CRFsuite) or all (as in CRF++)",
     )
     group = _sentence_arguments(sub)
     group.add_argument(

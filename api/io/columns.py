@@ -72,8 +72,8 @@ class Text:
             line, width = filled[wrong[0]], widths[wrong[0]]
             raise self.error(
                 line,
-                f"{width} column{'s' * int(width > 1)}, where most lines have {usual}: {self.lines[line][:60]!r}. Spaces "
-                "and tabs part columns, and a blank line ends a sentence",
+                f"{width} column{'s' * int(width > 1)}, where most lines have {usual}: {self.lines[line][:60]!r}. "
+                "Spaces and tabs part columns, and a blank line ends a sentence",
             )
         cells = pc.dictionary_encode(pc.list_flatten(rows))
         table = objects(cells.dictionary.to_pylist())[cells.indices.to_numpy().reshape(-1, usual).T]

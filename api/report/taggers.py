@@ -28,8 +28,8 @@ def findings(fits: Mapping[str, Fit], held_out: Any) -> list[Section]:
     source = f"Scores on {len(sentences):,} held-out sentences."
     if held_out is None:
         source = (
-            f"Scores on {len(sentences):,} sentences that were fitted, so they flatter the tagger. For honest ones, give "
-            "held-out sentences: report(path, held_out=...), or stickbreak crf test --report."
+            f"Scores on {len(sentences):,} sentences that were fitted, so they flatter the tagger. For honest ones, "
+            "give held-out sentences: report(path, held_out=...), or stickbreak crf test --report."
         )
     scores = pd.DataFrame({name: result.scores for name, result in results.items()}).rename(
         lambda key: key.replace("_", " ")
@@ -37,8 +37,8 @@ def findings(fits: Mapping[str, Fit], held_out: Any) -> list[Section]:
     pairs = results[name].confusion.stack().rename("tokens").reset_index()
     mistakes = pairs[(pairs["true"] != pairs["predicted"]) & (pairs["tokens"] > 0)].nlargest(_CONFUSIONS, "tokens")
     caption = (
-        f"Left: what each of up to {plots.MOST_LABELS} labels is mistaken for{under}. Right: reliability, with two standard "
-        "errors. Below the diagonal a tagger is too sure of itself."
+        f"Left: what each of up to {plots.MOST_LABELS} labels is mistaken for{under}. Right: reliability, with "
+        "two standard errors. Below the diagonal a tagger is too sure of itself."
     )
     errors: list[Block] = [picture(plots.errors(Figure(), results), caption)]
     errors += ["The commonest mistakes.", table(mistakes)] if len(mistakes) else ["No token was mistaken."]

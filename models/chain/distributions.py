@@ -126,7 +126,7 @@ class LinearChain(dist.Distribution):  # type: ignore[misc]
     A value holds the number of each token's label, or -1 where that is unknown and is summed over.
 
     Args:
-        unary: (tokens, labels) with the sentences end to end, or (sentences, tokens, labels) with padding. -inf forbids.
+        unary: (tokens, labels) with the sentences end to end, or padded (sentences, tokens, labels). -inf forbids.
         transitions: from the row's label to the column's: one matrix, or one for the step into each token.
         lengths: of the sentences. Left out, each is as long as its axis. With padding they may be traced.
     """
@@ -141,8 +141,8 @@ class LinearChain(dist.Distribution):  # type: ignore[misc]
         shape, square = self.unary.shape[:-1], self.unary.shape[-1:] * 2
         if len(shape) not in (1, 2) or self.transitions.shape not in (square, shape + square):
             raise InputError(
-                "unary must have shape (tokens, K) or (sentences, tokens, K), and transitions (K, K) or one such matrix "
-                f"for each token; got {self.unary.shape} and {self.transitions.shape}"
+                "unary must have shape (tokens, K) or (sentences, tokens, K), and transitions (K, K) or one such "
+                f"matrix for each token; got {self.unary.shape} and {self.transitions.shape}"
             )
         lengths = np.full(shape[:-1], shape[-1]) if lengths is None else lengths
         if len(shape) == 1:

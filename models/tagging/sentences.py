@@ -32,7 +32,7 @@ def runs(firsts: Int[NDArray, "C"], lengths: Int[NDArray, "C"]) -> Int[NDArray, 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sentences:
-    """Sentences that lie end to end. An item is a list of rows that end with their label, and a slice is `Sentences`."""
+    """They lie end to end. An item is a list of rows that end with their label, and a slice is `Sentences`."""
 
     columns: tuple[Shaped[NDArray, "N"], ...]
     """Text, or one column of dictionaries."""

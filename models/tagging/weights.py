@@ -145,7 +145,7 @@ def label_set(sentences: Sentences) -> tuple[Label, ...]:
         raise InputError("no token has a label")
     if len(labels) > MOST_LABELS:
         raise InputError(
-            f"there are {len(labels):,} labels, and at most {MOST_LABELS:,} are allowed; is the label in the last column?"
+            f"there are {len(labels):,} labels, above the limit of {MOST_LABELS:,}; is the label in the last column?"
         )
     return tuple(sorted(labels, key=lambda label: (isinstance(label, str), label)))
 

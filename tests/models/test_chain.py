@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from stickbreak.models import HiddenMarkov, InputError
+from stickbreak.models import HiddenMarkov, InputError, LinearChain
 from stickbreak.models.chain import kernel
 from stickbreak.models.chain.distributions import starts_of
+from stickbreak.models.chain.nbest import best_paths
 from support import LIMIT, log_forward
 
 STARTS = starts_of([4, 1, 2])
@@ -153,3 +154,42 @@ def test_the_distribution_simulates_its_own_law():
     assert chain.best_path(values[0]).tolist() == values[0].round().tolist()
     with pytest.raises(InputError, match=r"must have shape \(3,\)"):
         chain.log_prob(np.zeros(4))
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0, 2, 5000]), st.booleans(), st.sampled_from([1, 7, 100]))
+def test_the_best_paths_equal_enumeration(seed, scale, forbid, most):
+    chain = random_chain(seed, scale, forbid, lazy=True)
+    scores = step_scores(chain)[::27, :4].sum(1)  # the first sequence's paths
+    with jax.enable_x64(True):
+        prefixes = np.asarray(kernel.best_prefixes(chain))
+    paths = np.array(list(best_paths(prefixes[:4], chain.transitions[chain.picks[:4]].sum(1), most)))
+    numbers = paths @ 3 ** np.arange(4)[::-1]
+    assert len(set(numbers)) == len(numbers)
+    np.testing.assert_allclose(scores[numbers], np.sort(scores[scores > -np.inf])[::-1][:most], atol=1e-9)
+
+
+def test_the_labels_distribution_equals_enumeration_when_padded(x64):
+    chain, lengths = random_chain(0, 1.5, False), np.array([4, 1, 2])
+    chances, filled = special.softmax(step_scores(chain).sum(1)), np.arange(4) < lengths[:, None]
+    labels = np.array([2, -1, 0, 1, 1, -1, 2])
+    agrees = ((labels == PATHS) | (labels < 0)).all(1)
+    unary, padded = np.full((3, 4, 3), 1e3), np.zeros((3, 4), int)
+    unary[filled], padded[filled] = chain.unary, labels
+
+    @jax.jit
+    def results(unary, lengths):
+        def log_prob(unary):
+            return LinearChain(unary, chain.transitions, lengths).log_prob(padded)
+
+        labelling = LinearChain(unary, chain.transitions, lengths)
+        return *jax.value_and_grad(log_prob)(unary), labelling.sample(jax.random.key(0), (2000,))
+
+    value, gradient, draws = map(np.asarray, results(unary, lengths))
+    free, clamped = (np.tensordot(p / p.sum(), np.eye(3)[PATHS], 1) for p in (chances, chances * agrees))
+    np.testing.assert_allclose(value, np.log(chances[agrees].sum()))
+    np.testing.assert_allclose(gradient[filled], clamped - free, atol=1e-12)
+    assert not gradient[~filled].any() and (draws[:, ~filled] == -1).all()
+    errors = np.sqrt(free * (1 - free) / 2000)
+    assert (np.abs(np.eye(3)[draws[:, filled]].mean(0) - free) < LIMIT * errors).all()
+    with pytest.raises(InputError, match="lengths do not suit"):
+        LinearChain(chain.unary, chain.transitions, [4, 4])
