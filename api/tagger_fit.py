@@ -259,7 +259,9 @@ class TaggerFit(Fit):
         else:
             draws = self.posterior_weights.draws[None]
             drawn = {name: value[None] for name, value in Probes(self.index, sentences).of(draws[0]).items()}
-        pointwise = np.hstack([part.log_likelihood(np.vstack(draws)) for part in self._parts(sentences)])
+        pointwise = np.hstack(
+            [part.log_likelihood(draws.reshape(-1, self.index.size)) for part in self._parts(sentences)]
+        )
         tags = pointwise.reshape(*draws.shape[:2], -1)
         return self.to_tree(posterior.stride, posterior=drawn | {"weights": draws}, log_likelihood={"tags": tags})
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -40,7 +40,7 @@ class Text:
             raise InputError(f"{path}: no such file")
         with reading(name, encoding):
             if path is None:
-                stream = io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()), encoding)
+                stream: TextIO = io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()), encoding)
             else:  # Arrow decompresses, but cannot read a pipe
                 file = Path(path).expanduser()
                 stream = open_text(file, encoding) if file.is_file() else file.open(encoding=encoding)

@@ -15,7 +15,7 @@ from stickbreak.inference.components.sampler import BlockedSampler
 from stickbreak.inference.components.starts import start_chains
 from stickbreak.inference.diagnostics import diagnose
 from stickbreak.inference.markov.engine import MARKOV
-from stickbreak.inference.methods import NUTS, SVI, Gibbs, Method
+from stickbreak.inference.methods import MAP, NUTS, SVI, Gibbs, Method
 from stickbreak.inference.mixture.engine import MIXTURE
 from stickbreak.inference.posterior import Draw, Posterior
 from stickbreak.inference.svi import autoguide, restarts
@@ -69,6 +69,7 @@ def check_method(prepared: Data, method: Method) -> None:
 
 def fit(model: Model, prepared: Data, method: Method, seed: int, progress: Progress) -> Posterior:
     check_method(prepared, method)
+    assert not isinstance(method, MAP)
     engine, rng = engine_of(prepared), np.random.default_rng(seed)
     with float64():
         if isinstance(method, SVI):
@@ -83,6 +84,7 @@ def fit(model: Model, prepared: Data, method: Method, seed: int, progress: Progr
 def extend(
     model: Model, prepared: Data, method: Method, earlier: Posterior, draws: int, progress: Progress
 ) -> Posterior:
+    assert not isinstance(method, MAP)
     engine, sticks = engine_of(prepared), earlier.info["truncation"]
     with float64():
         if not isinstance(method, SVI):

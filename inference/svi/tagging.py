@@ -3,13 +3,14 @@
 Each weight is Normal(mean, sd) under the guide. The means follow the gradient at drawn weights. At the optimum,
 1 / sd^2 is the expected curvature of minus the log joint (Opper and Archambeau, 2009). The likelihood's curvature is
 the variance of a weight's count over paths, so the squared deviation of one drawn path estimates it without bias.
+A learned scale is the one that maximises the bound, with a width from the curvature there.
 """
 
 from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from scipy.special import erf
+from scipy.special import erf, ndtr, ndtri
 
 from stickbreak.inference.lbfgs import Vector
 from stickbreak.inference.methods import SVI
@@ -34,10 +35,11 @@ _LEAST_GAIN = 2e-3
 
 class _Guide:
     def __init__(self, model: LinearChainCRF, training: Training, rng: np.random.Generator) -> None:
-        self.prior, self.training, self.rng, self.descent = model.prior, training, rng, Descent(training)
+        self.prior, self.training, self.rng = model.prior, training, rng
         setting, size = model.scale_setting, training.prepared.index.size
         self.scale_prior = ScalePrior(setting) if concentration.is_learned(setting) else None
-        self.log_scale = self.scale_prior.mode if self.scale_prior else float(np.log(setting))
+        self.log_scale = self.scale_prior.start if self.scale_prior else float(np.log(setting))
+        self.descent = Descent(training, min(1, 2 / (self.penalty.l1 or 1)))  # steps must not leap over a narrow prior
         self.mean, self.drawn, self.deviation = np.zeros((3, size))
         self.curvature = training.visits * training.magnitudes**2
         self.sd = 1 / np.sqrt(self.curvature + np.exp(-2 * self.log_scale))
@@ -72,7 +74,7 @@ class _Guide:
             loss += (free.log_totals - given.log_totals).sum()
         if len(blocks) == len(self.training.blocks):
             self.curvature = memory * self.curvature + (1 - memory) * curvature
-        return self._settle(1 - memory) - loss
+        return self._settle(1 - memory) - loss * len(self.training.blocks) / len(blocks)
 
     def _scale_precision(self) -> float:
         """Of the log scale. It counts only the weights that the data determine, since the others' widths follow it."""
@@ -93,7 +95,7 @@ class _Guide:
             bound += self.scale_prior(self.log_scale)
             slope = (1 if l1 else 2) * cost - size + self.scale_prior.slope(self.log_scale)
             step = rate * np.clip(slope / self._scale_precision(), -0.5, 0.5)
-            self.log_scale = float(np.clip(self.log_scale + step, *self.scale_prior.logs[[0, -1]]))
+            self.log_scale = self.scale_prior.clip(self.log_scale + step)
         l1, l2 = self.penalty
         # With an L1 penalty this solves 1 / sd^2 = curvature + l1 bell / sd.
         half = l1 * bell / 2
@@ -102,18 +104,25 @@ class _Guide:
         return float(bound)
 
     def leaves(self, mean: Vector) -> list[NDArray]:
-        log_sd = self._scale_precision() ** -0.5 if self.scale_prior else 0.0
-        return [mean.astype(np.float32), self.sd.astype(np.float32), np.array([self.log_scale, log_sd])]
+        """The last has the centre, width and bounds of a learned log scale, and is empty for a fixed one."""
+        prior = self.scale_prior
+        scale = [self.log_scale, self._scale_precision() ** -0.5, prior.logs[0], prior.logs[-1]] if prior else []
+        return [mean.astype(np.float32), self.sd.astype(np.float32), np.array(scale)]
+
+
+def _draw_scale(rng: np.random.Generator, centre: float, width: float, low: float, high: float) -> NDArray:
+    share = rng.uniform(ndtr((low - centre) / width), ndtr((high - centre) / width), 1)
+    return np.asarray(np.exp(centre + width * ndtri(share)))
 
 
 def sampler(probes: Probes, leaves: Sequence[NDArray]) -> Sample:
     """Draws only the weights that the probes need."""
-    (mean, sd, (log_scale, log_sd)), touched = leaves, probes.block.touched
+    (mean, sd, log_scale), touched = leaves, probes.block.touched
 
     def one(weights: Vector, seed: NDArray) -> Draw:
         rng = np.random.default_rng(seed)
         weights[touched] = rng.normal(mean[touched], sd[touched])
-        scale = {"scale": rng.lognormal(log_scale, log_sd, 1)} if log_sd else {}
+        scale = {"scale": _draw_scale(rng, *log_scale)} if len(log_scale) else {}
         return Draw(scale | probes.of(weights[None]), {}, {})
 
     return lambda seeds: concatenate(list(map(partial(one, np.zeros(len(mean))), np.asarray(seeds))))
@@ -131,19 +140,23 @@ def restarts(
     def optimise(rng: np.random.Generator) -> Restart:
         guide, steps, level, earlier = _Guide(model, training, rng), 0, 0, -np.inf
         while steps < budget and (method.steps or level < _LEVELS):
-            bounds, total = [], np.zeros_like(guide.mean)
-            while len(bounds) < passes and steps < budget:
-                chosen = [blocks[at] for at in rng.permutation(len(blocks))[: budget - steps]]
+            start, window = steps, passes * len(blocks)
+            end = (
+                steps + window if steps + 2 * window <= budget else budget
+            )  # a short last window would average too little
+            bound, mean = 0.0, np.zeros_like(guide.mean)
+            while steps < end:
+                chosen = [blocks[at] for at in rng.permutation(len(blocks))[: end - steps]]
                 memory = 1 - 1 / min(2 + steps / len(blocks) / 4, passes * (1 + min(level, _LEVELS)) / 2)
-                bounds.append(guide.one_pass(chosen, memory))
-                total, steps = total + guide.mean, steps + len(chosen)
+                share = len(chosen) / (end - start)
+                bound += share * guide.one_pass(chosen, memory)
+                mean, steps = mean + share * guide.mean, steps + len(chosen)
                 progress.advance(len(chosen))
-            bound = float(np.mean(bounds))
-            if len(bounds) == passes and bound - earlier < _LEAST_GAIN * abs(bound):
+            if bound - earlier < _LEAST_GAIN * abs(bound):
                 level += 1
                 guide.descent.rates /= 2 if level < _LEVELS else 1
             earlier = bound
-        leaves = guide.leaves(total / len(bounds))
+        leaves = guide.leaves(mean)
         return Restart(sampler(probes, leaves), bound, steps, level >= _LEVELS, {"guide": "mean-field"}, leaves)
 
     count = method.restarts or 2

@@ -108,9 +108,8 @@ class Block:
 
     def _moves(self, path: Int[NDArray, "N"]) -> Int[NDArray, "M"]:
         """Where the path's transitions lie among the chain's."""
-        return ((self._steps * self.varies * self.num_labels) + path[self._steps - 1]) * self.num_labels + path[
-            self._steps
-        ]
+        pairs: NDArray = path[self._steps - 1] * self.num_labels + path[self._steps]
+        return pairs + self._steps * self.num_labels**2 if self.varies else pairs
 
     def path_scores(self, chain: kernel.Chain, path: Int[NDArray, "N"]) -> Float[NDArray, "S"]:
         scores = chain.unary.take(np.arange(len(path)) * self.num_labels + path)

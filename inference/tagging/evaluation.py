@@ -1,8 +1,10 @@
 """Scoring a tagger against known labels: tokens, chunks, words and calibration."""
 
 import re
+import unicodedata
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -59,9 +61,10 @@ def spelled(found: pd.DataFrame, sentences: Sentences) -> list[str]:
 
 def vocabulary(sentences: Sentences) -> list[str]:
     """The distinct words."""
+    words: Any = () if sentences.kind == DICTIONARIES else sentences.columns[0]
     if sentences.kind == CHARACTERS:
-        return list(dict.fromkeys(spelled(chunks(sentences.known_labels(), sentences), sentences)))
-    return [] if sentences.kind == DICTIONARIES else list(dict.fromkeys(sentences.columns[0]))
+        words = spelled(chunks(sentences.known_labels(), sentences), sentences)
+    return sorted({unicodedata.normalize("NFC", word) for word in set(words)})
 
 
 def _rates(true: pd.Series, found: pd.Series, right: pd.Series) -> pd.DataFrame:
@@ -77,7 +80,7 @@ def _overall(by_type: pd.DataFrame, unit: str) -> dict[str, float]:
 
 
 def _by_familiarity(words: Sequence[str], right: Bool[NDArray, "M"], known: Set[str], name: str) -> dict[str, float]:
-    seen = np.array([word in known for word in words], bool)
+    seen = np.array([unicodedata.normalize("NFC", word) in known for word in words], bool)
     parts = {f"known_{name}": right[seen], f"unknown_{name}": right[~seen]}
     return {key: float(part.mean()) for key, part in parts.items() if len(part)} | {
         "unknown_share": float(1 - seen.mean())

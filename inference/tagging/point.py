@@ -17,7 +17,7 @@ from stickbreak.inference.methods import MAP
 from stickbreak.inference.tagging import sweeps
 from stickbreak.inference.tagging.blocks import Block, Tally, in_blocks
 from stickbreak.inference.workers import Progress
-from stickbreak.models.base import NDArray, float64
+from stickbreak.models.base import InputError, NDArray, float64
 from stickbreak.models.tagging.crf import SCALES, LinearChainCRF
 from stickbreak.models.tagging.weights import Prepared
 
@@ -43,23 +43,29 @@ class Penalty(NamedTuple):
 class ScalePrior:
     """The log density of the log scale, from a table."""
 
-    _LOGS = np.linspace(*np.log(SCALES), 2765)
-
     def __init__(self, prior: Any) -> None:
+        low = max(float(prior.support.lower_bound), SCALES[0])
+        high = min(float(getattr(prior.support, "upper_bound", np.inf)), SCALES[1])
+        if not low < high:
+            raise InputError(f"the prior of scale must allow values between {SCALES[0]:g} and {SCALES[1]:g}")
+        self.logs = np.linspace(np.log(low), np.log(high), 6001)[1::2]
         with float64():
-            inside = self._LOGS[np.asarray(prior.support(np.exp(self._LOGS)))]
-            self.logs = np.linspace(inside[0], inside[-1], len(self._LOGS))
-            self.table = np.asarray(prior.log_prob(np.exp(self.logs).clip(*np.exp(inside[[0, -1]])))) + self.logs
+            self.table = np.asarray(prior.log_prob(np.exp(self.logs))) + self.logs
 
     def __call__(self, log_scale: float) -> float:
-        return float(np.interp(log_scale, self.logs, self.table, -np.inf, -np.inf))
+        return float(np.interp(log_scale, self.logs, self.table))
 
     def slope(self, log_scale: float) -> float:
         return float(np.interp(log_scale, self.logs, np.gradient(self.table, self.logs)))
 
+    def clip(self, log_scale: float) -> float:
+        return float(np.clip(log_scale, self.logs[0], self.logs[-1]))
+
     @property
-    def mode(self) -> float:
-        return float(self.logs[self.table.argmax()])
+    def start(self) -> float:
+        """As near a scale of 1 as is plausible. Far from there the likelihood is flat, and a search would stall."""
+        plausible = self.logs[self.table > self.table.max() - 12]
+        return float(np.clip(0, plausible[0], plausible[-1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +132,26 @@ class Solver:
 
     def solve(self, penalty: Penalty, method: MAP) -> Optimum:
         """Starts from the last solution."""
+        budget = method.steps or BUDGET
+        optimum = self._descend(penalty, method, budget)
+        while optimum.converged and self._loosened(penalty):
+            further = self._descend(penalty, method, budget - optimum.steps)
+            optimum = further._replace(steps=optimum.steps + further.steps)
+        return optimum
+
+    def _loosened(self, penalty: Penalty) -> bool:
+        """One outlying value makes its weight look stiff until that token is fitted, so the search may have stalled."""
+        large, curvature = self.training.magnitudes > 1, np.zeros_like(self.weights)
+        if not large.any():
+            return False
+        for block in self.training.blocks:
+            chances = block.free(block.chain(self.weights)).states
+            sweeps.scatter(*block.states._replace(values=block.states.values**2), chances * (1 - chances), curvature)
+        looser = large & (self.curvature > 16 * (curvature + penalty.l2 + penalty.l1**2))
+        self.curvature[looser] = curvature[looser].clip(0)
+        return bool(looser.any())
+
+    def _descend(self, penalty: Penalty, method: MAP, budget: int) -> Optimum:
         blocks, size = self.training.blocks, len(self.weights)
         room = int(psutil.virtual_memory().total / (64 * size))
         buffers = np.empty((max(1, min(method.threads or os.cpu_count() or 1, len(blocks), room)), size))
@@ -140,8 +166,7 @@ class Solver:
 
         units = self.free / np.sqrt(penalty.l2 + penalty.l1**2 + self.curvature)
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(len(buffers)) as pool:
-            stop = method.steps or BUDGET, method.tolerance
-            optimum = lbfgs.minimise(smooth, penalty.l1, self.weights, units, *stop, self.progress)
+            optimum = lbfgs.minimise(smooth, penalty.l1, self.weights, units, budget, method.tolerance, self.progress)
         self.weights = optimum.point
         return optimum
 
@@ -155,16 +180,14 @@ def cross_validate(
         if held_out < ENOUGH_HELD_OUT:
             training = Training(prepared, in_blocks(prepared, np.delete(order, slice(fold, None, FOLDS))))
             free = training.seen() if model.pairs == "seen" else 1.0  # or the held-out labels would choose the pairs
-            solver = Solver(training, Penalty.of(model.prior, np.exp(prior.mode)), progress, free)
+            solver = Solver(training, Penalty.of(model.prior, np.exp(prior.start)), progress, free)
             folds.append((solver, in_blocks(prepared, order[fold::FOLDS])))
             held_out += prepared.sentences.lengths[order[fold::FOLDS]].sum()
     tried: dict[float, float] = {}
 
     @cache
     def score(doublings: int) -> float:
-        log_scale = prior.mode + doublings * np.log(2)
-        if prior(log_scale) == -np.inf:
-            return -np.inf
+        log_scale = prior.clip(prior.start + doublings * np.log(2))
         penalty, search = Penalty.of(model.prior, np.exp(log_scale)), MAP(tolerance=_SEARCH_TOLERANCE, threads=threads)
         points = [(solver.solve(penalty, search).point, blocks) for solver, blocks in folds]
         total = -float(sum(block.loss(point).sum() for point, blocks in points for block in blocks))
@@ -178,4 +201,4 @@ def cross_validate(
     below, middle, above = (score(best + offset) for offset in (-1, 0, 1))
     bend = 2 * middle - below - above
     vertex = (above - below) / (2 * bend) if 0 < bend < np.inf else 0
-    return float(np.exp(prior.mode) * 2.0 ** (best + vertex)), dict(sorted(tried.items()))
+    return float(np.exp(prior.clip(prior.start + (best + vertex) * np.log(2)))), dict(sorted(tried.items()))

@@ -97,7 +97,8 @@ def extend(
 def _point(prepared: Prepared, weights: NDArray, info: dict[str, Any]) -> Posterior:
     kept = weights.astype(np.float32)[None]
     quantities = Probes(prepared.index, prepared.sentences).of(kept)
-    return Posterior("map", *stack([Draw(quantities, {}, {"weights": kept})]), 1, info)
+    draws: Draw = stack([Draw(quantities, {}, {"weights": kept})])
+    return Posterior("map", *draws, 1, info)
 
 
 def _optimise(

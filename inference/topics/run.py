@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from stickbreak.inference import chains, truncation
 from stickbreak.inference.gibbs.topics import Chain, Shared, compile_ahead, first_shared
-from stickbreak.inference.methods import NUTS, SVI, Gibbs, Method
+from stickbreak.inference.methods import MAP, NUTS, SVI, Gibbs, Method
 from stickbreak.inference.nuts import topics as nuts
 from stickbreak.inference.posterior import Draw, Posterior, stack
 from stickbreak.inference.svi import autoguide, restarts
@@ -58,6 +58,7 @@ def _first_size(model: TopicModel, corpus: Corpus, method: Method) -> int:
 
 def fit(model: TopicModel, corpus: Corpus, method: Method, seed: int, progress: Progress) -> Posterior:
     check_method(model, corpus, method)
+    assert not isinstance(method, MAP)
     rng, sticks = np.random.default_rng(seed), _first_size(model, corpus, method)
     with float64():
         compile_ahead(model.program(sticks))
@@ -139,6 +140,7 @@ def _autoguide(
 def extend(
     model: TopicModel, corpus: Corpus, method: Method, earlier: Posterior, draws: int, progress: Progress
 ) -> Posterior:
+    assert not isinstance(method, MAP)
     program = model.program(earlier.info["truncation"])
     with float64():
         if not isinstance(method, SVI):

@@ -145,13 +145,15 @@ class LinearChain(dist.Distribution):  # type: ignore[misc]
                 f"matrix for each token; got {self.unary.shape} and {self.transitions.shape}"
             )
         lengths = np.full(shape[:-1], shape[-1]) if lengths is None else lengths
+        self.padding: Any = np.zeros(shape, bool)
         if len(shape) == 1:
-            self.starts, self.padding = starts_of(lengths), np.zeros(shape, bool)
+            self.starts: Any = starts_of(lengths)
             suits = self.starts.shape == shape
         else:
             self.padding = jnp.arange(shape[1]) >= jnp.reshape(jnp.asarray(lengths), (-1, 1))
-            self.starts = self.padding.at[:, 0].set(True)
-            suits = self.starts.shape == shape and (isinstance(lengths, jax.core.Tracer) or max(lengths) <= shape[1])
+            self.starts = self.padding | (np.arange(shape[1]) == 0)
+            known = np.zeros(1) if isinstance(lengths, jax.core.Tracer) else np.asarray(lengths)
+            suits = self.starts.shape == shape and known.min() >= 0 and known.max() <= shape[1]
         if not suits:
             raise InputError(f"these lengths do not suit unary scores of shape {self.unary.shape}")
         super().__init__((), shape, validate_args=False)

@@ -20,7 +20,9 @@ def best_paths(
     """
     length, size = prefixes.shape
     ties: Callable[[], int] = count().__next__
-    heap = [(0.0, ties(), np.full(length, -1), length - 1, int(prefixes[-1].argmax()))]
+    heap: list[tuple[float, int, NDArray, int, int]] = [
+        (0.0, ties(), np.full(length, -1), length - 1, int(prefixes[-1].argmax()))
+    ]
     for left in reversed(range(most)):
         if not heap or prefixes[-1].max() == -np.inf:
             return
@@ -39,4 +41,4 @@ def best_paths(
         losses[steps, path[steps]] = np.inf
         for at in np.argsort(losses, None, kind="stable")[:left].tolist():
             if losses.flat[at] < np.inf:
-                heapq.heappush(heap, (loss + losses.flat[at], ties(), path, *divmod(at, size)))
+                heapq.heappush(heap, (loss + float(losses.flat[at]), ties(), path, at // size, at % size))

@@ -16,7 +16,7 @@ from jaxtyping import Float, Int
 from stickbreak.models.base import InputError, NDArray
 from stickbreak.models.tagging.sentences import Sentences, objects
 
-_LARGEST_VALUE = 1e15
+_LARGEST_VALUE = 1e12
 
 
 def _character_class(character: str) -> str:

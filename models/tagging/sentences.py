@@ -27,7 +27,7 @@ def objects(items: Iterable[Any]) -> NDArray:
 
 def runs(firsts: Int[NDArray, "C"], lengths: Int[NDArray, "C"]) -> Int[NDArray, "M"]:
     """The ranges that have these beginnings and lengths, end to end."""
-    return np.repeat(firsts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+    return np.asarray(np.repeat(firsts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum()))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,6 +2,7 @@ import itertools
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -136,10 +137,12 @@ def test_the_point_estimate_meets_the_conditions_of_an_optimum(prior):
     assert not sb.fit(fit.model, PARTIAL, sb.MAP(steps=1)).diagnose().ok
 
 
-def test_values_on_any_scale_reach_the_optimum_of_logistic_regression():
+@pytest.mark.parametrize("outlier", [1, 1e5, 1e11])
+def test_values_on_any_scale_reach_the_optimum_of_logistic_regression(outlier):
     rng = np.random.default_rng(0)
     values = rng.normal(size=(300, 3)) * [1e-2, 1, 1e6]
     labels = (rng.logistic(size=300) < values @ [1, 1, 1e-6]).astype(int)
+    values[0, 1], labels[0] = outlier, 1
     fit = sb.fit(
         LinearChainCRF(scale=1), [[({"x": row}, label)] for row, label in zip(values, labels, strict=True)], "map"
     )
@@ -147,7 +150,7 @@ def test_values_on_any_scale_reach_the_optimum_of_logistic_regression():
     def objective(slopes):  # the difference of two weights has variance 2
         return np.logaddexp(0, (1 - 2 * labels) * (values @ (slopes / [1, 1, 1e6]))).sum() + slopes[:2] @ slopes[:2] / 4
 
-    assert fit.info["objective"] == pytest.approx(optimize.minimize(objective, np.zeros(3)).fun, 1e-4)
+    assert fit.info["objective"] == pytest.approx(optimize.minimize(objective, np.ones(3)).fun, 1e-4)
 
 
 @pytest.mark.parametrize("scale", [0.5, 3])
@@ -159,6 +162,16 @@ def test_the_scale_that_made_the_data_is_found(scale):
     model = LinearChainCRF("U:%x[0,0]", pairs="all")
     found = sb.fit(model, data, "map").info["scale"], sb.fit(model, data, sb.SVI(draws=40)).summary()["mean"]["scale"]
     assert np.abs(np.log(np.array(found) / scale)).max() < np.log(1.4)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1000), (1.001, 1.005), (5, 9)])
+def test_a_vague_or_narrow_prior_of_the_scale_is_obeyed(low, high):
+    model = LinearChainCRF(PLAIN, scale=dist.Uniform(low, high))
+    rng = np.random.default_rng(0)
+    noise = [[(str(word), label) for word, label in rng.integers(2, size=(5, 2)).tolist()] for _ in range(20)]
+    draws = sb.fit(model, noise, sb.SVI(steps=101, draws=40, batch_size=50)).idata.posterior["scale"]
+    assert low < sb.fit(model, noise, "map").info["scale"] < low + 1
+    assert low < draws.min() < draws.max() < high
 
 
 TINY, TINY_DATA = (
@@ -208,7 +221,7 @@ def test_the_hidden_markov_tagger_decodes_with_its_posterior_means():
     fit, (moves, emissions) = sb.fit(model, FULL), Counts(model, model.prepare(FULL)).means()
     scores = np.log(emissions[:, [2, 0, 1]].T) + np.outer([0, 0, 1], np.log(moves[:3, 3]))
     joint = np.log(moves[3, 1] * moves[1, 0] * moves[0, 2]) + scores[[0, 1, 2], [1, 0, 2]].sum()
-    expected = joint - log_forward(moves[3, :3], moves[:3, :3], scores)
+    expected = joint - log_forward(np.log(moves[3, :3]), np.log(moves[:3, :3]), scores)
     np.testing.assert_allclose(fit.log_predictive([[("c", "Y"), ("a", "X"), ("b", "Z")]]), [expected], rtol=1e-5)
     words = {"V": ["walking", "singing", "eating"], "N": ["nation", "station", "motion"], "P": ["Rome", "Oslo", "Bern"]}
     spelled = sb.fit(model, [[(word, label)] for label, some in words.items() for word in some])

@@ -191,5 +191,6 @@ def test_the_labels_distribution_equals_enumeration_when_padded(x64):
     assert not gradient[~filled].any() and (draws[:, ~filled] == -1).all()
     errors = np.sqrt(free * (1 - free) / 2000)
     assert (np.abs(np.eye(3)[draws[:, filled]].mean(0) - free) < LIMIT * errors).all()
-    with pytest.raises(InputError, match="lengths do not suit"):
-        LinearChain(chain.unary, chain.transitions, [4, 4])
+    for scores, wrong in ((chain.unary, [4, 4]), (unary, jnp.array([4, 5, 1])), (unary, [4, -1, 1])):
+        with pytest.raises(InputError, match="lengths do not suit"):
+            jax.eval_shape(lambda scores=scores, wrong=wrong: LinearChain(scores, chain.transitions, wrong).best_path())
