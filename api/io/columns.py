@@ -152,7 +152,7 @@ def parse(
     if segment and conllu:
         return Sentences.of_words(text.surface_words())
     if segment:
-        return Sentences.of_words(map(str.split, text.lines)) if labelled else Sentences.of_texts(text.lines)
+        return Sentences.of_words(filter(None, map(str.split, text.lines))) if labelled else Sentences.of_texts(text.lines)
     if conllu:
         return last_as_label(text.conllu(fields), text.name, unknown or "_") if labelled else text.conllu(fields[:-1])
     return last_as_label(text.columns(), text.name, unknown) if labelled else text.columns()

@@ -168,7 +168,7 @@ def test_the_scale_that_made_the_data_is_found(scale):
 def test_a_vague_or_narrow_prior_of_the_scale_is_obeyed(low, high):
     model = LinearChainCRF(PLAIN, scale=dist.Uniform(low, high))
     rng = np.random.default_rng(0)
-    noise = [[(str(word), label) for word, label in rng.integers(2, size=(5, 2)).tolist()] for _ in range(20)]
+    noise = [[(str(word), label) for word, label in rng.integers([30, 2], size=(5, 2)).tolist()] for _ in range(20)]
     draws = sb.fit(model, noise, sb.SVI(steps=101, draws=40, batch_size=50)).idata.posterior["scale"]
     assert low < sb.fit(model, noise, "map").info["scale"] < low + 1
     assert low < draws.min() < draws.max() < high
