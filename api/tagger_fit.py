@@ -13,7 +13,6 @@ import xarray as xr
 from jaxtyping import Float
 from scipy.special import ndtri
 
-from stickbreak.inference.comparison import waic
 from stickbreak.inference.posterior import Arrays, Posterior
 from stickbreak.inference.tagging import evaluation
 from stickbreak.inference.tagging import run as tagging
@@ -105,10 +104,9 @@ class TaggerFit(Fit):
         return self.fitted.sentences.kind == CHARACTERS
 
     def describe_data(self) -> str:
-        return (
-            f"{self.fitted.num_sentences:,} sentences of {self.fitted.num_tokens:,} tokens, with {len(self.labels)} "
-            f"labels and {self.index.size:,} weights."
-        )
+        counts = *self.fitted[1:3], len(self.labels), self.index.size
+        nouns = zip(counts, ("sentence", "token", "label", "weight"), strict=True)
+        return "{} of {}, with {} and {}.".format(*(f"{count:,} {noun}{'s' * (count != 1)}" for count, noun in nouns))
 
     @cached_property
     def posterior_weights(self) -> Weights:
@@ -221,10 +219,9 @@ class TaggerFit(Fit):
 
     def row_scores(self, held_out: Any = None) -> Float[NDArray, "N"] | None:
         """A label that the tagger lacks counts as unknown, so that one such does not make every mean -inf."""
-        sentences = self.scored_on(held_out)
-        if held_out is None:
-            return None if self.method == "map" else waic(next(self._parts(sentences)).log_likelihood())
-        possible = set(self.labels)
+        if held_out is None:  # WAIC fails with more weights than tokens
+            return None
+        sentences, possible = self.labelled(held_out), set(self.labels)
         labels = objects(
             one if one in possible or isinstance(one, frozenset) else None for one in sentences.known_labels()
         )

@@ -17,7 +17,7 @@ AGREES, DIFFERS, INCONCLUSIVE = "agrees", "differs", "inconclusive"
 SHIFT_TOLERANCE = 0.3
 RATIO_TOLERANCE = 1.25
 DISTANCE_TOLERANCE = 0.4
-_NO_WIDTH = 1e-6
+NO_WIDTH = 1e-6
 ERRORS = 2.0
 """The standard errors by which a measure must clear its tolerance, on either side."""
 
@@ -120,7 +120,7 @@ def _sentence(rows: pd.DataFrame, word: str) -> str:
         place = f"a {size} {word} ({first['mean']:.4g} against {first['reference_mean']:.4g})"
     else:
         place = f"a {word} shifted by up to {rows['shift'].abs().max():.1f} standard deviations"
-    if ratio < _NO_WIDTH:
+    if ratio < NO_WIDTH:
         return f"{place}, with no uncertainty"
     if 1 / RATIO_TOLERANCE <= ratio <= RATIO_TOLERANCE:
         return place if places == DIFFERS else f"{place}, but the shape or width of its posterior differs in places"

@@ -1,5 +1,6 @@
 """The inference methods and their options. A number given is obeyed; one left out is chosen."""
 
+import reprlib
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -96,5 +97,6 @@ def resolve(method: Method | str) -> Method:
     if isinstance(method, Method):
         return method
     if not isinstance(method, str) or method.lower() not in METHODS:
-        raise InputError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+        hint = "; a tagger's tokens and labels go together, as (X, y)" * isinstance(method, list)
+        raise InputError(f"method must be one of {', '.join(METHODS)}, not {reprlib.repr(method)}{hint}")
     return METHODS[method.lower()]()

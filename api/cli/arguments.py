@@ -228,7 +228,7 @@ def _learn_arguments(sub: argparse.ArgumentParser) -> None:
     group.add_argument("-a", "--algorithm", type=str.upper, choices=("CRF", "CRF-L2", "CRF-L1"), help="default: CRF-L2")
     group.add_argument(
         "--pairs",
-        choices=("seen", "all"),
+        choices=("seen", "all-transitions", "all"),
         help="the attribute-label pairs with a weight: seen (the default, as in CRFsuite) or all (as in CRF++)",
     )
     group = _sentence_arguments(sub)

@@ -124,8 +124,8 @@ def _test(options: Namespace) -> None:
     check_outputs([options.output] if options.output else [], inputs, None)
     check_outputs([options.report] if options.report else [], inputs, (".html",))
     if scoring and (len(files) > 1 or options.output or options.verbose or options.nbest):
-        raise InputError("--evaluate, --json and --report score one file and print no tags, so take no -o, -v or -n")
-    if len(files) > 1 and options.output and options.output.suffix.lower() == ".conllu":
+        raise InputError("--evaluate, --json and --report take a single file, and no -o, -v or -n")
+    if len(files) > 1 and taggers.writes_conllu(options):
         raise InputError("CoNLL-U is written for one input file at a time")
     fitted = load(options.model)
     if not isinstance(fitted, TaggerFit):

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from stickbreak import wording
 from stickbreak.inference.tagging.predictive import Predictive
@@ -42,7 +43,10 @@ def model(options: Namespace) -> LinearChainCRF | HMMTagger:
 
 def training_sentences(options: Namespace) -> Sentences:
     names = {name: getattr(options, name) for name in ("segment", "unknown", "label", "format", "encoding")}
-    return columns.read_sentences(options.train, columns=options.columns and options.columns.split(","), **names)
+    sentences = columns.read_sentences(options.train, columns=options.columns and options.columns.split(","), **names)
+    if str(options.template) == "characters" and np.median(list(map(len, sentences.columns[0])) or 1) > 1:
+        raise InputError(f"the tokens of {options.train} are words; to learn to cut text into them, add --segment")
+    return sentences
 
 
 def refuse_to_replace_text(path: Path) -> None:
@@ -59,6 +63,10 @@ def _read(fit: TaggerFit, path: Path | None, options: Namespace, labelled: bool)
     if like.kind == DICTIONARIES:
         raise InputError("this tagger was fitted on dictionaries of features, which only Python can give it")
     conllu, fields = columns.is_conllu(text, options.format), like.fields or columns.conllu_fields(None, None)
+    if conllu and not like.fields and fit.index.columns_used > 1:
+        raise InputError(
+            f"{text.name} is CoNLL-U, but the model was trained on columns and cannot tell which fields they are"
+        )
     if not labelled and not fit.segments_words:
         return text, text.conllu(fields) if conllu else text.columns()
     if not labelled and not conllu:
@@ -94,13 +102,17 @@ def _features(fit: TaggerFit, text: columns.Text, table: Sentences) -> Sentences
     return replace(table, columns=table.columns[: len(like)])
 
 
+def writes_conllu(options: Namespace) -> bool:
+    return bool(options.output) and ".conllu" in map(str.lower, options.output.suffixes[-2:])
+
+
 def tagged(fit: TaggerFit, path: Path | None, options: Namespace) -> Iterator[str]:
     """The output for one file, in pieces."""
     text, table = _read(fit, path, options, labelled=False)
     sentences = _features(fit, text, table)
     if options.nbest:
         require_paths("-n", options.nbest)
-    if options.output and options.output.suffix.lower() == ".conllu":
+    if writes_conllu(options):
         if not table.fields or options.verbose or options.nbest:
             raise InputError("CoNLL-U is written only for CoNLL-U input and a tagger of words, and without -v or -n")
         yield text.with_field(table.fields[-1], list(chain.from_iterable(fit.predict(sentences))))
@@ -139,8 +151,9 @@ def write(pieces: Iterable[str], path: Path | None, encoding: str) -> None:
     if path is None:
         sys.stdout.buffer.writelines(encoded)
         return
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        file.writelines(encoded)
+    with replacing(path) as scratch, pa.output_stream(str(scratch)) as file:  # compresses by the file's ending
+        for piece in encoded:
+            file.write(piece)
 
 
 def predict(fit: TaggerFit, options: Namespace) -> NoReturn:

@@ -23,7 +23,7 @@ from stickbreak.models.tagging.templates import Template
 from stickbreak.results import FilePath
 
 FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-_CONLLU_OPENING = re.compile(r"\s*(#[^\n]*\n)+1(-\d+)?(\t[^\t\n]*){9}")
+_CONLLU_OPENING = re.compile(r"\s*(#[^\n]*\n)*1(-\d+)?(\t[^\t\n]*){5}\t(\d+|_)(\t[^\t\n]*){3}\n")
 _ID = re.compile(r"[0-9]+([-.][0-9]+)?")
 
 
@@ -152,7 +152,9 @@ def parse(
     if segment and conllu:
         return Sentences.of_words(text.surface_words())
     if segment:
-        return Sentences.of_words(filter(None, map(str.split, text.lines))) if labelled else Sentences.of_texts(text.lines)
+        return (
+            Sentences.of_words(filter(None, map(str.split, text.lines))) if labelled else Sentences.of_texts(text.lines)
+        )
     if conllu:
         return last_as_label(text.conllu(fields), text.name, unknown or "_") if labelled else text.conllu(fields[:-1])
     return last_as_label(text.columns(), text.name, unknown) if labelled else text.columns()
@@ -190,7 +192,7 @@ def read_sentences(
             between its words.
         unknown: the mark of a missing label. In CoNLL-U it is "_".
         columns, label: the CoNLL-U fields of a token (default: "form") and of its label (default: "upos").
-        format: "columns" or "conllu". Left out, it is CoNLL-U if named so or if it opens with comments and a word.
+        format: "columns" or "conllu". Left out, it is CoNLL-U if named so or if it opens as CoNLL-U does.
     """
     text = Text.read(path, encoding)
     conllu = is_conllu(text, format)

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from stickbreak.inference.comparison import ERRORS, RATIO_TOLERANCE, SHIFT_TOLERANCE
+from stickbreak.inference.comparison import ERRORS, NO_WIDTH, RATIO_TOLERANCE, SHIFT_TOLERANCE
 from stickbreak.inference.posterior import scalars
 from stickbreak.plots.style import colour, literal, panels
 from stickbreak.results import Fit
@@ -69,7 +69,8 @@ def agreement(figure: Figure, table: pd.DataFrame, reference: str) -> Figure:
         style = {"fmt": "o", "markersize": 4.5, "color": colour(index + 1), "label": label}
         shift.errorbar(rows["shift"], height, xerr=ERRORS * rows["shift_error"], **style)
         reach = np.exp(ERRORS * rows["log_ratio_error"].to_numpy())
-        ratio.errorbar(rows["sd_ratio"], height, xerr=rows["sd_ratio"].to_numpy() * [1 - 1 / reach, reach - 1], **style)
+        widths = rows["sd_ratio"].where(rows["sd_ratio"] >= NO_WIDTH).to_numpy()
+        ratio.errorbar(widths, height, xerr=widths * [1 - 1 / reach, reach - 1], **style)
     for panel, limits, centre in (
         (shift, (-SHIFT_TOLERANCE, SHIFT_TOLERANCE), 0),
         (ratio, (1 / RATIO_TOLERANCE, RATIO_TOLERANCE), 1),

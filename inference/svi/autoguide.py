@@ -56,6 +56,8 @@ class Optimiser:
         self.name = choice if is_named(choice) else getattr(choice, "__name__", type(choice).__name__)
         if choice == "conjugate":
             raise InputError("this model has no conjugate guide; use 'mean-field', 'low-rank' or 'full'")
+        if autoguide.AutoLaplaceApproximation in (choice, type(choice)):
+            raise InputError("AutoLaplaceApproximation draws only its mode as a guide; use 'low-rank' or 'full'")
         if choice == "full" and problem.starts and ravel_pytree(problem.starts[0])[0].size > _MOST_FULL_RANK:
             raise InputError(f"the 'full' guide is limited to {_MOST_FULL_RANK} parameters; use 'low-rank'")
         if is_named(choice):

@@ -93,11 +93,13 @@ class Training:
         squares = np.bincount(states.indices, states.data.astype(float) ** 2, states.shape[1])
         return np.sqrt(squares / counts).clip(1)[index.owners]  # type: ignore[no-any-return]
 
-    def seen(self) -> Vector:
-        """1 where its attribute occurs with its label in these blocks, and 0 elsewhere."""
-        counts = np.zeros(self.prepared.index.size)
+    def seen(self, transitions_too: bool) -> Vector:
+        """0 where its attribute does not occur with its label in these blocks, and 1 elsewhere."""
+        index = self.prepared.index
+        counts, flat = np.zeros((2, index.size))
+        counts[index.bounds[len(index.state_keys)] :] = not transitions_too
         for block in self.blocks:
-            given = block.given(block.chain(0 * counts))
+            given = block.given(block.chain(flat))
             block.add_difference(given, Tally(*(0 * part for part in given)), counts)
         return np.not_equal(counts, 0).astype(float)
 
@@ -179,7 +181,9 @@ def cross_validate(
     for fold in range(min(FOLDS, len(order)) if len(order) > 1 else 0):
         if held_out < ENOUGH_HELD_OUT:
             training = Training(prepared, in_blocks(prepared, np.delete(order, slice(fold, None, FOLDS))))
-            free = training.seen() if model.pairs == "seen" else 1.0  # or the held-out labels would choose the pairs
+            free = (
+                1.0 if model.pairs == "all" else training.seen(model.pairs == "seen")
+            )  # or the held-out labels would choose the pairs
             solver = Solver(training, Penalty.of(model.prior, np.exp(prior.start)), progress, free)
             folds.append((solver, in_blocks(prepared, order[fold::FOLDS])))
             held_out += prepared.sentences.lengths[order[fold::FOLDS]].sum()

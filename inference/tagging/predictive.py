@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -20,6 +20,8 @@ from stickbreak.models.tagging.weights import Prepared
 
 Result = TypeVar("Result")
 FEWEST_DRAWS, MOST_DRAWS = 16, 400
+ENOUGH_DRAWS = 10
+_TINY = 1e-300
 _FRESH_BYTES = 2**27
 
 
@@ -71,16 +73,45 @@ class Predictive:
             return np.full((len(draws), len(block.sentences)), -np.log(len(draws)))
         return np.log(softmax(-self._losses(block, draws), 0).clip(1e-300))  # type: ignore[no-any-return]
 
-    def log_likelihood(self, draws: Float[NDArray, "S D"] | None = None) -> Float[NDArray, "S sentences"]:
+    def log_likelihood(self, draws: Float[NDArray, "S D"]) -> Float[NDArray, "S sentences"]:
         """Of each sentence's labels under each draw."""
-        chosen = self.weights.draws if draws is None else draws
-        losses = self._map(lambda block: self._losses(block, chosen))
-        result = np.zeros((len(chosen), len(self.sentences)))
-        result[:, self.sentences.lengths > 0] = -np.hstack([np.zeros((len(chosen), 0)), *losses])
+        losses = self._map(lambda block: self._losses(block, draws))
+        result = np.zeros((len(draws), len(self.sentences)))
+        result[:, self.sentences.lengths > 0] = -np.hstack([np.zeros((len(draws), 0)), *losses])
         return result
 
     def log_predictive(self) -> Float[NDArray, "sentences"]:
-        return np.asarray(logsumexp(self.log_likelihood(), 0, 1 / len(self.weights.draws)))
+        """The likelihood averaged over the draws. Where a few draws would decide that, it would come out far too low."""
+
+        def score(block: Block) -> NDArray:
+            scores = -self._losses(block, self.weights.draws)
+            averaged = logsumexp(scores, 0, 1 / len(scores))
+            effective = 1 / (softmax(scores.clip(-1e300), 0) ** 2).sum(0)
+            doubtful = (effective < ENOUGH_DRAWS) & (len(scores) >= FEWEST_DRAWS)
+            return np.where(doubtful, self._pair_by_pair(block), averaged) if doubtful.any() else averaged
+
+        result = np.zeros(len(self.sentences))
+        result[self.sentences.lengths > 0] = np.concatenate([np.zeros(0), *self._map(score)])
+        return result
+
+    def _pair_by_pair(self, block: Block) -> Float[NDArray, "sentences"]:
+        """Under the Markov chain that has the posterior's marginals of neighbouring labels, which are steady."""
+        allowed: Any = block.allowed
+        (tokens, labels), draws = np.nonzero(allowed), self.weights.draws
+        singles, pairs = np.zeros(allowed.shape), np.zeros((len(tokens), self.num_labels))
+        for draw in draws:
+            chain = block.chain(draw)
+            states, filtered = block.free(chain).states / len(draws), run(kernel.filtered, chain)[0]
+            into = chain.transitions[tokens, :, labels] if block.varies else chain.transitions.T[labels]
+            earlier = softmax(np.log(filtered[tokens - 1] + _TINY) + into, 1)
+            singles, pairs = singles + states, pairs + earlier * states[tokens, labels, None]
+        added, message = np.zeros(len(allowed)), np.zeros(self.num_labels)
+        for token, own in enumerate(np.split(pairs, np.cumsum(allowed.sum(1))[:-1])):
+            given = message / (singles[token - 1] + _TINY)
+            arriving = singles[token, allowed[token]] if block.starts[token] else own @ given
+            message[:], added[token] = 0, arriving.sum() + _TINY
+            message[allowed[token]] = arriving / added[token]
+        return block.by_sentence(np.log(added))
 
     def best_path(self) -> Int[NDArray, "N"]:
         """Under the posterior mean of the weights."""

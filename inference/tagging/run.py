@@ -25,14 +25,15 @@ from stickbreak.models.tagging.hmm import Counts, HMMTagger
 from stickbreak.models.tagging.weights import Prepared
 
 Tagger: TypeAlias = LinearChainCRF | HMMTagger
-SMALL_WEIGHTS, SMALL_TOKENS = 10_000, 1000
+SMALL_TOKENS = 2000
 MOST_WEIGHTS = 200_000
 """For the methods that differentiate the NumPyro program."""
 
 
 def default_method(model: Tagger, prepared: Prepared) -> Method:
-    small = prepared.index.size <= SMALL_WEIGHTS and prepared.sentences.num_tokens <= SMALL_TOKENS
-    return NUTS() if small and isinstance(model, LinearChainCRF) and not prepared.index.varies else MAP()
+    """Whichever gave the lowest held-out log loss in the experiments."""
+    fixed = isinstance(model, LinearChainCRF) and not concentration.is_learned(model.scale_setting)
+    return SVI() if fixed and prepared.sentences.num_tokens <= SMALL_TOKENS else MAP()
 
 
 def uses_program(method: Method) -> bool:

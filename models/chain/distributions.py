@@ -188,7 +188,7 @@ class LinearChain(dist.Distribution):  # type: ignore[misc]
             allowed, chain = self._allowed(labels), self._chain()
             if not isinstance(labels, np.ndarray) or labels.min() < 0 or labels.max() >= self.unary.shape[-1]:
                 return self.log_prob_of_sets(allowed)
-            path = jnp.where(self.padding, 0, labels).ravel()  # one path needs no sum
+            path = jnp.where(self.padding, 0, labels.astype(int)).ravel()  # one path needs no sum
             return jnp.asarray(kernel.path_scores(chain, path).sum() - kernel.log_normaliser(chain))
 
         return _each(score, value, self.event_shape)

@@ -122,8 +122,7 @@ def flattened(token: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str,
         elif isinstance(value, int | float | Real | np.bool_):
             if not math.fabs(value) <= _LARGEST_VALUE:
                 raise InputError(f"{name!r} is {value}, but numbers must be finite and within {_LARGEST_VALUE:g}")
-            if value:
-                yield f"{prefix}{name}", float(value)
+            yield f"{prefix}{name}", float(value)
         elif isinstance(value, Mapping):
             yield from flattened(value, f"{prefix}{name}:")
         elif isinstance(value, list | tuple | Set) and all(isinstance(item, str) for item in value):

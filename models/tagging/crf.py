@@ -19,7 +19,7 @@ from stickbreak.models.tagging.templates import BUILT_IN, TRANSITIONS, Template
 from stickbreak.models.tagging.weights import Prepared, WeightIndex, learn_weights, require_memory
 
 PRIORS = {"normal": dist.Normal, "laplace": dist.Laplace}
-PAIRS = ("seen", "all")
+PAIRS = ("seen", "all-transitions", "all")
 SCALES = (1e-6, 1e6)
 
 
@@ -33,7 +33,8 @@ class LinearChainCRF:
             and other tokens get the built-in set that suits them.
         prior: of each weight, "normal" (an L2 penalty) or "laplace" (L1, which makes the point estimate sparse).
         scale: the prior's scale, or a prior for that. Left out, it is LogNormal(0, 1).
-        pairs: an attribute has a weight for each label that it was "seen" with, or for "all" labels.
+        pairs: an attribute has a weight for each label that it was "seen" with, or for "all" labels;
+            or "all-transitions" and the seen pairs of states.
         min_count: rarer attributes are left out.
     """
 
@@ -83,7 +84,7 @@ class LinearChainCRF:
         if isinstance(data, Prepared):
             return data
         sentences = with_labels(data, segmenting=self.features == CHARACTERS)
-        return learn_weights(sentences, self._rules(sentences), self.min_count, self.pairs == "all")
+        return learn_weights(sentences, self._rules(sentences), self.min_count, self.pairs)
 
     def __call__(self, data: Any) -> None:
         prepared = self.prepare(data)

@@ -65,7 +65,7 @@ class HMMTagger:
             raise InputError(
                 f"HMMTagger counts labels, but {sentences.place(at)} has no single one; use LinearChainCRF"
             )
-        return learn_weights(sentences, _RULES, 1, every=True)
+        return learn_weights(sentences, _RULES, 1, "all")
 
     def __call__(self, data: Any) -> None:
         counts = Counts(self, self.prepare(data))

@@ -154,8 +154,8 @@ class Sentences:
         widths = np.fromiter(map(len, rows), int)
         if len(wrong := np.flatnonzero((widths != widths[0]) | (widths == 0))):
             raise InputError(
-                f"{self.place(wrong[0])} has {widths[wrong[0]]} columns, but the first token has {widths[0]}; for "
-                "lists of attributes, give dict.fromkeys(attributes, True)"
+                f"{self.place(wrong[0])} has {widths[wrong[0]]} columns, but the first token has {widths[0]}. "
+                "Give tokens and labels that are apart as (X, y), and a list of attributes as dict.fromkeys(list, True)"
             )
         return tuple(objects([row[column] for row in rows]) for column in range(widths[0]))
 
@@ -180,7 +180,8 @@ class Sentences:
 
 def _listed(items: Any, name: str) -> list[Any]:
     if isinstance(items, str | bytes | Mapping | pd.DataFrame) or not isinstance(items, Iterable):
-        raise InputError(f"give a list of {name}, not {reprlib.repr(items)}; read_sentences reads a file")
+        hint = "; read_sentences reads a file" * (name == "sentences")
+        raise InputError(f"give a list of {name}, not {reprlib.repr(items)}{hint}")
     return list(items)
 
 
@@ -188,9 +189,9 @@ def _flatten(nested: Any, name: str) -> tuple[list[Any], Int[NDArray, "S"]]:
     listed = _listed(nested, "sentences")
     for at, item in enumerate(listed):
         if not isinstance(item, list | tuple | np.ndarray | pd.Series):
+            split = "split text into words, and " * (name == "sentence")
             raise InputError(
-                f"{name} {at} is {reprlib.repr(item)}, not a list; split text into words, and put a single sentence "
-                "in a list of its own"
+                f"{name} {at} is {reprlib.repr(item)}, not a list; {split}put a single one in a list of its own"
             )
     return list(chain.from_iterable(listed)), np.array(list(map(len, listed)), int)
 
@@ -211,11 +212,26 @@ def _last_apart(rows: Sentences) -> Sentences:
     return Sentences.of(rows.split(tokens), rows.split(labels))
 
 
+def _is_pair(data: Any) -> bool:
+    """Whether this is sentences and their labels, and not two sentences of rows."""
+    if not (isinstance(data, tuple | list) and len(data) == 2 and all(isinstance(part, tuple | list) for part in data)):
+        return isinstance(data, tuple) and len(data) == 2
+    items = [*data[0], *data[1]]
+    if not items or not all(isinstance(item, tuple | list) for item in items):
+        return isinstance(data, tuple)
+    if isinstance(data, tuple) != isinstance(items[-1], tuple):  # a tuple of lists, or a list of rows
+        return isinstance(data, tuple)
+    alike = list(map(len, data[0])) == list(map(len, data[1]))
+    if alike and len(set(map(len, items))) == 1 < len(items[0]):
+        raise InputError("this could be two sentences or (tokens, labels); give Sentences.of(tokens, labels)")
+    return alike
+
+
 def with_labels(data: Any, segmenting: bool = False) -> Sentences:
     """From `Sentences`, a tuple (sentences, labels), rows that end with their label, or if `segmenting`, words."""
     if isinstance(data, Sentences):
         sentences = data
-    elif isinstance(data, tuple) and len(data) == 2:
+    elif _is_pair(data):
         sentences = (data[0] if isinstance(data[0], Sentences) else Sentences.of(data[0])).labelled(data[1])
     else:
         flat, lengths = _flatten(data, "sentence")
@@ -244,7 +260,7 @@ def conform(data: Any, like: Sentences, fewest: int) -> Sentences:
     if (data.kind == DICTIONARIES) != (like.kind == DICTIONARIES):
         raise InputError(f"the model was fitted on tokens given as {like.kind}, but these are {data.kind}")
     if not fewest <= len(data.columns) <= width:
-        hint = "; if the last is not a label, read them with labelled=False" * (data.labels is not None)
+        hint = ", as their last was taken for the label; read_sentences has labelled=False" * (data.labels is not None)
         raise InputError(
             f"the model was fitted on tokens of {width} column{'s' * (width > 1)} besides the label, but these have "
             f"{len(data.columns)}{hint}"

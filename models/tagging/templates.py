@@ -25,7 +25,7 @@ class Template:
             raise InputError(f"{self.source} has {len(self._numbered()):,} U and B lines; it needs 1 to {MOST_RULES:,}")
 
     def __repr__(self) -> str:
-        return f"Template(<{len(self._numbered())} lines>)"
+        return f"Template(<lines: {len(self._numbered())}>)"
 
     def rules(self, width: int) -> tuple[Rule, ...]:
         """For tokens of `width` columns besides the label."""

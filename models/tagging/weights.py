@@ -162,8 +162,8 @@ def require_memory(size: float, what: str, advice: str) -> None:
         raise InputError(f"{what} would need {size / 1e9:,.0f} GB, and this machine has {memory / 1e9:,.0f}; {advice}")
 
 
-def learn_weights(sentences: Sentences, rules: Sequence[Rule], min_count: int, every: bool) -> Prepared:
-    """Attributes seen `min_count` times get a weight for `every` label, or else for those they were seen with."""
+def learn_weights(sentences: Sentences, rules: Sequence[Rule], min_count: int, pairs: str) -> Prepared:
+    """Attributes that occur `min_count` times get a weight for the labels that they were seen with, or for all."""
     labels = label_set(sentences)
     allowed, size = allowed_labels(sentences.known_labels(), labels), len(labels)
     keys: list[list[str]] = []
@@ -174,16 +174,24 @@ def learn_weights(sentences: Sentences, rules: Sequence[Rule], min_count: int, e
         kept = counts >= (min_count if len(found.bounds) > sentences.num_tokens else 1)
         numbered.append(np.where(kept, np.cumsum(kept) - 1 + sum(map(len, keys)), -1).astype(np.int32)[merged])
         keys.append(list(compress(distinct, kept)))
-    states, transitions = (_matrix(*pair, sum(map(len, keys))) for pair in zip(both, numbered, strict=True))
-    design = Design(states, transitions, sentences.lengths, allowed)
-    if every:
-        widths = np.repeat([size, size**2], list(map(len, keys)))
-        _require_weights(int(widths.sum()), "use the pairs seen in training (pairs='seen', --pairs seen), ")
-        bounds = np.concatenate([[0], np.cumsum(widths)])
-        cells = np.concatenate([np.tile(np.arange(size**n, dtype=np.int32), len(keys[n - 1])) for n in (1, 2)])
-    else:
-        bounds, cells = _seen(design, sentences, sum(map(len, keys)))
-        _require_weights(len(cells), "")
+    counts, count = np.array(list(map(len, keys))), sum(map(len, keys))
+    states, transitions = (_matrix(*pair, count) for pair in zip(both, numbered, strict=True))
+    design, widths, cells = (
+        Design(states, transitions, sentences.lengths, allowed),
+        np.zeros(0, int),
+        np.zeros(0, np.int32),
+    )
+    if pairs != "all":
+        if sentences.kind == DICTIONARIES:  # as in CRFsuite, a value of 0 shows a pair too
+            states = _matrix(both[0]._replace(values=np.ones_like(both[0].values)), numbered[0], count)
+        seen = _seen(design._replace(states=states), sentences)[: count if pairs == "seen" else counts[0]]
+        widths, cells = np.diff(seen.indptr), seen.indices.astype(np.int32)
+    full = counts * [pairs == "all", pairs != "seen"]
+    _require_weights(
+        len(cells) + int(full @ [size, size**2]), "use the pairs seen in training (pairs='seen'), " * (pairs != "seen")
+    )
+    bounds = np.cumsum(np.concatenate([[0], widths, np.repeat([size, size**2], full)]))
+    cells = np.concatenate([cells, *(np.tile(np.arange(size**n, dtype=np.int32), full[n - 1]) for n in (1, 2))])
     if not len(cells):
         raise InputError(f"there are no weights to fit: no attribute of a labelled token occurs {min_count} times")
     return Prepared(sentences, WeightIndex(labels, tuple(rules), keys[0], keys[1], bounds, cells), design)
@@ -194,8 +202,8 @@ def _require_weights(count: int, advice: str) -> None:
     require_memory(count * _BYTES_A_WEIGHT, f"{count:,} weights", advice + others)
 
 
-def _seen(design: Design, sentences: Sentences, count: int) -> tuple[Int[NDArray, "A+1"], Int[NDArray, "D"]]:
-    """A token of unknown label shows no pair, and one with a set of labels shows each of them."""
+def _seen(design: Design, sentences: Sentences) -> sparse.csr_array:
+    """Attributes by cells. A token of unknown label shows no pair, and one with a set of labels shows each of them."""
     allowed: Any = design.allowed
     size = allowed.shape[1]
     shown = sparse.csr_array(allowed & np.not_equal(sentences.labels, None)[:, None], dtype=np.float32)  # type: ignore[call-overload]
@@ -203,12 +211,6 @@ def _seen(design: Design, sentences: Sentences, count: int) -> tuple[Int[NDArray
     spread, ones = sparse.eye_array(size, dtype=np.float32), np.ones((1, size), np.float32)
     pairs = (shown[steps - 1] @ sparse.kron(spread, ones)).multiply(shown[steps] @ sparse.kron(ones, spread))
     into = design.transitions[steps if design.transitions.shape[0] == len(allowed) else 0 * steps]
-    on_states = _present(design.states).T @ shown
+    on_states = design.states.T @ shown
     on_states.resize((on_states.shape[0], size**2))
-    seen = sparse.csr_array(on_states + _present(into).T @ pairs)[:count]
-    seen.sort_indices()
-    return seen.indptr.astype(np.int64), seen.indices.astype(np.int32)
-
-
-def _present(matrix: sparse.csr_array) -> sparse.csr_array:
-    return sparse.csr_array((np.abs(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
+    return sparse.csr_array(on_states + into.T @ pairs).sorted_indices()

@@ -132,7 +132,9 @@ def test_a_sentence_of_5000_tokens_in_any_script():
 
 
 def test_tiny_data_and_wrong_methods():
-    assert sb.fit(LinearChainCRF(), [[("a", 7)]]).predict([["a", "b"]]) == [[7, 7]]
+    for scale, method in ((None, "map"), (1, "svi")):
+        fit = sb.fit(LinearChainCRF(scale=scale), [[("a", 7)]])
+        assert (fit.method, fit.predict([["a", "b"]])) == (method, [[7, 7]])
     for model, method in ((LinearChainCRF(), "gibbs"), (HMMTagger(), "nuts"), (DPMixture(), "map")):
         with pytest.raises(sb.InputError, match=r"no Gibbs|closed form|only taggers"):
             sb.fit(model, TRAIN, method)
@@ -267,7 +269,9 @@ def test_conllu(run):
     run("crf learn words ud.conllu model --columns form,lemma --label xpos -c 10")
     assert run("crf test -m model", CONLLU).startswith("Do\tdo\tVB\tVB\n")
     Path("blank.conllu").write_text(CONLLU.replace("\tRB\t", "\t_\t"))
-    run("crf test -m model blank.conllu -o filled.conllu")
-    assert Path("filled.conllu").read_text() == CONLLU
+    run("crf test -m model blank.conllu -o filled.conllu.gz")
+    assert gzip.decompress(Path("filled.conllu.gz").read_bytes()).decode() == CONLLU
+    assert run("crf test -m model", CONLLU.split("\n", 2)[2]) == run("crf test -m model ud.conllu")
+    assert "add --segment" in run("crf learn characters ud.conllu other", code=1)
     Path("broken.conllu").write_text(CONLLU.replace("\tgo\tgo", "\tgo"))
     assert "broken.conllu, line 6" in run("crf test -m model broken.conllu", code=1)

@@ -26,6 +26,10 @@ FULL = [[("a", "X"), ("b", "Y"), ("a", "Z"), ("c", "X")], [("b", "X")], [("c", "
 PARTIAL = [*FULL, [("a", None), ("c", {"X", "Y"}), ("b", "Z")]]
 
 
+def stored(draws):
+    return Weights(Posterior("nuts", {"x": draws[None, :, 0]}, {}, {"weights": draws[None]}, 1, {}))
+
+
 class Enumerated:
     def __init__(self, template, index, sentences):
         self.paths, self.counts = zip(*(path_counts(template, index, rows) for rows in sentences), strict=True)
@@ -98,9 +102,7 @@ def test_predictions_equal_enumeration_over_paths_and_draws(template, size):
     """The last sentence's labels are given, so they also tilt the draws."""
     prepared, new = LinearChainCRF(template).prepare(FULL), [[("a", None), ("new", None), ("c", None)], PARTIAL[-1]]
     draws = size * np.random.default_rng(1).normal(size=(3, prepared.index.size))
-    predictive = Predictive(
-        Weights(Posterior("nuts", {"x": np.zeros((1, 3))}, {}, {"weights": draws[None]}, 1, {})), prepared.other(new)
-    )
+    predictive = Predictive(stored(draws), prepared.other(new))
     exact, labels = Enumerated(template, prepared.index, new), objects(prepared.index.labels)
     parts = (
         prepared.other(new).sentences.split(by_token)
@@ -119,6 +121,24 @@ def test_predictions_equal_enumeration_over_paths_and_draws(template, size):
         assert [labels[path].tolist() for path, _ in found] == paths[order].tolist() and (found[0][0] == best).all()
         np.testing.assert_allclose([chance for _, chance in found], chances[order], atol=1e-9)
         assert_share((labels[sampled.T] == paths[chances.argmax()]).all(1), chances.max())
+
+
+def test_a_wide_posterior_scores_a_long_sentence_without_bias():
+    """Under independent symmetric weights, each of 40 words has either label with probability one half."""
+    sentence = [(str(word), "XY"[word % 2]) for word in range(40)]
+    prepared = LinearChainCRF("U:%x[0,0]", pairs="all").prepare([[*sentence[:-1], ("39", None)]])
+    draws = 5 * np.random.default_rng(0).normal(size=(400, prepared.index.size))
+    predictive = Predictive(stored(draws), prepared)
+    assert predictive.log_predictive()[0] == pytest.approx(39 * np.log(0.5), abs=LIMIT * np.sqrt(39 / 400))
+    assert special.logsumexp(predictive.log_likelihood(draws)) - np.log(400) < 39 * np.log(0.5) - 5
+
+
+def test_the_pair_by_pair_score_is_exact_where_all_draws_are_alike():
+    for template in (PLAIN, VARYING):
+        prepared = LinearChainCRF(template).prepare(PARTIAL)
+        draws = np.random.default_rng(0).normal(size=(1, prepared.index.size)).repeat(2, 0)
+        predictive = Predictive(stored(draws), prepared)
+        np.testing.assert_allclose(predictive._pair_by_pair(*predictive.blocks), predictive.log_likelihood(draws)[0])
 
 
 @pytest.mark.parametrize("prior", ["normal", "laplace"])

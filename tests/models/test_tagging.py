@@ -43,10 +43,21 @@ def test_dictionaries_are_read_as_crfsuite_reads_them():
     assert values == {"word:a": 1, "upper": 1, "length": 2.5, "next:word:b": 1, "tags:x": 1, "tags:y": 1}
 
 
+def test_a_false_value_shows_its_pair_and_transitions_can_all_have_weights():
+    data = [[({"upper": True}, "X"), ({"upper": False}, "Y")]]
+    assert [LinearChainCRF(pairs=pairs).prepare(data).index.size for pairs in ("seen", "all-transitions")] == [3, 6]
+
+
 def test_every_form_of_data_gives_the_same_weights():
     rows = toy_sentences(5)
     tokens, labels = [[row[:2] for row in one] for one in rows], [[row[2] for row in one] for one in rows]
-    forms = rows, (tokens, labels), Sentences.of(tokens, labels), [[(row[:2], row[2]) for row in one] for one in rows]
+    forms = (
+        rows,
+        (tokens, labels),
+        [tokens, labels],
+        Sentences.of(tokens, labels),
+        [[(row[:2], row[2]) for row in one] for one in rows],
+    )
     for form in forms:
         prepared = LinearChainCRF().prepare(form)
         assert list(prepared.sentences) == rows and list(prepared.sentences[[3, 1]]) == [rows[3], rows[1]]
@@ -68,6 +79,8 @@ def test_words_become_labelled_characters():
         (([["a"], ["b"]], [["X"], ["X", "Y"]]), "sentence 1 has 1 tokens but 2 labels"),
         ([[(np.inf, "X")]], "token 0 of sentence 0 has inf"),
         ([[({"x": 1}, "X"), ({"x": np.inf}, "X")]], "token 1 of sentence 0, 'x' is inf"),
+        (((("a", "X"),), (("b", "Y"),)), "could be two sentences"),
+        ([[["a", "b"]], [["X", "Y"]]], "could be two sentences"),
         ([[("a", 0.5)]], "label of token 0 of sentence 0"),
         ([[("a", None)]], "no token has a label"),
         ([[("a", label) for label in range(1001)]], "1,001 labels"),
