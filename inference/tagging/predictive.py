@@ -61,7 +61,8 @@ class Predictive:
         self.num_labels = len(prepared.index.labels)
 
     def _map(self, work: Callable[[Block], Result]) -> list[Result]:
-        return in_parallel(work, self.blocks, Progress()) if len(self.blocks) > 8 else list(map(work, self.blocks))
+        worth_threads = len(self.blocks) > (8 if self.weights.posterior.method == "map" else 1)
+        return in_parallel(work, self.blocks, Progress()) if worth_threads else list(map(work, self.blocks))
 
     def _losses(self, block: Block, draws: Float[NDArray, "S D"]) -> Float[NDArray, "S sentences"]:
         return np.array([block.loss(draw) for draw in draws])
@@ -81,7 +82,7 @@ class Predictive:
         return result
 
     def log_predictive(self) -> Float[NDArray, "sentences"]:
-        """The likelihood averaged over the draws. Where a few draws would decide that, it would come out far too low."""
+        """The likelihood averaged over the draws. Where a few would decide that, it would come out far too low."""
 
         def score(block: Block) -> NDArray:
             scores = -self._losses(block, self.weights.draws)

@@ -3,9 +3,10 @@
 import math
 import reprlib
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache
-from itertools import groupby
+from itertools import chain, count, groupby
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from stickbreak.models.base import InputError, NDArray
-from stickbreak.models.tagging.sentences import Sentences, objects
+from stickbreak.models.tagging.sentences import Sentences, objects, runs
 
 _LARGEST_VALUE = 1e12
 
@@ -96,11 +97,11 @@ def of_rules(rules: Sequence[Rule], sentences: Sentences) -> Attributes:
     keys: list[str] = []
     ids = np.empty((len(rules), len(tokens)), np.int32)
     for row, rule in zip(ids, rules, strict=True):
-        parts, combined, count = list(map(seen_by, rule.macros)), np.zeros(len(tokens), int), 1
+        parts, combined, kinds = list(map(seen_by, rule.macros)), np.zeros(len(tokens), int), 1
         for codes, texts in parts:
             combined, distinct = pd.factorize(combined * len(texts) + codes)
-            count = len(distinct)
-        example = np.zeros(count, int)
+            kinds = len(distinct)
+        example = np.zeros(kinds, int)
         example[combined] = tokens
         row[:] = combined + len(keys)
         cells = [texts[codes[example]] for codes, texts in parts]
@@ -108,10 +109,10 @@ def of_rules(rules: Sequence[Rule], sentences: Sentences) -> Attributes:
     return Attributes(keys, np.arange(len(tokens) + 1) * len(rules), ids.T.ravel(), np.ones(ids.size, np.float32))
 
 
-def factorise(items: Any) -> tuple[Int[NDArray, "N"], NDArray]:
+def factorise(items: Iterable[Any]) -> tuple[Int[NDArray, "N"], NDArray]:
     """Numbers in order of first appearance, and the distinct items. pandas would end a text at a null character."""
-    numbers = {item: number for number, item in enumerate(dict.fromkeys(items))}
-    return np.fromiter(map(numbers.__getitem__, items), int, len(items)), objects(numbers)
+    numbers: defaultdict[Any, int] = defaultdict(count().__next__)
+    return np.fromiter(map(numbers.__getitem__, items), int), objects(numbers)
 
 
 def flattened(token: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
@@ -134,15 +135,24 @@ def flattened(token: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def of_dictionaries(sentences: Sentences) -> Attributes:
-    numbers: dict[str, int] = {}
-    bounds, ids, values = [0], [], []
+    """Each distinct entry is read once, unless some hold lists or dictionaries, which cannot be hashed."""
+    tokens = sentences.columns[0]
     try:
-        for token in sentences.columns[0]:
-            for key, value in flattened(token):
-                ids.append(numbers.setdefault(key, len(numbers)))
-                values.append(value)
-            bounds.append(len(ids))
+        codes, distinct = factorise(chain.from_iterable(token.items() for token in tokens))
+    except TypeError:
+        distinct = objects(chain.from_iterable(token.items() for token in tokens))
+        codes = np.arange(len(distinct))
+    bounds, read = np.cumsum([0, *map(len, tokens)]), []
+    try:
+        for name, value in distinct:
+            read.append(list(flattened({name: value})))
     except InputError as error:
-        raise InputError(f"in {sentences.place(len(bounds) - 1)}, {error}") from None
-    keys = [unicodedata.normalize("NFC", key) for key in numbers]
-    return Attributes(keys, np.array(bounds), np.array(ids, np.int32), np.array(values, np.float32))
+        token = np.searchsorted(bounds, np.argmax(codes == len(read)), "right") - 1
+        raise InputError(f"in {sentences.place(int(token))}, {error}") from None
+    sizes, pairs = np.array(list(map(len, read)), int), list(chain.from_iterable(read))
+    numbers, keys = factorise(unicodedata.normalize("NFC", key) for key, _ in pairs)
+    values, chosen = (
+        np.array([value for _, value in pairs], np.float32),
+        runs((np.cumsum(sizes) - sizes)[codes], sizes[codes]),
+    )
+    return Attributes(keys.tolist(), np.append(0, np.cumsum(sizes[codes]))[bounds], numbers[chosen], values[chosen])
