@@ -15,7 +15,7 @@ from stickbreak.inference.workers import Progress
 from stickbreak.models.base import NDArray
 
 Vector: TypeAlias = Float[NDArray, "D"]
-MEMORY = 10
+_HISTORY_BYTES = 2**27
 PERIOD = 10
 _SUFFICIENT = 1e-4
 _MOST_TRIALS = 40
@@ -67,7 +67,7 @@ def minimise(
         return value + (l1 and l1 * np.abs(point).sum()), gradient
 
     (value, gradient), inverse = evaluate(point), np.divide(1, units, out=np.zeros_like(units), where=units > 0)
-    values, pairs = [value], deque[_Pair](maxlen=MEMORY)
+    values, pairs = [value], deque[_Pair](maxlen=int(np.clip(_HISTORY_BYTES // point.nbytes, 6, 20)))
     for step in range(budget):
         slope = _steepest(point, gradient, l1)
         direction = _newton(slope * units, pairs) * units

@@ -88,10 +88,19 @@ class Training:
         """The root mean square of its attribute's values, or 1 if that is more."""
         states, index = self.prepared.design.states, self.prepared.index
         if np.abs(states.data).max(initial=0) <= 1:
-            return np.ones(index.size)
+            return np.broadcast_to(1.0, index.size)
         counts = np.bincount(states.indices, minlength=states.shape[1]).clip(1)
         squares = np.bincount(states.indices, states.data.astype(float) ** 2, states.shape[1])
         return np.sqrt(squares / counts).clip(1)[index.owners]  # type: ignore[no-any-return]
+
+    def curvature(self, weights: Vector) -> Vector:
+        """Roughly the Hessian's diagonal, damped because attributes overlap, so that all of it would overcorrect."""
+        diagonal, squares = np.zeros_like(weights), self.magnitudes**2
+        for block in self.blocks:
+            _, states, moves = block.free(block.chain(weights))
+            sweeps.scatter(*block.states._replace(values=block.states.values**2), states * (1 - states), diagonal)
+            sweeps.scatter(*block.transitions, moves.reshape(-1, block.num_labels**2) / 10, diagonal)
+        return np.asarray(squares * np.expm1(0.35 * np.log1p(diagonal.clip(0) / squares)), np.float32)
 
     def seen(self, transitions_too: bool) -> Vector:
         """0 where its attribute does not occur with its label in these blocks, and 1 elsewhere."""
@@ -119,7 +128,7 @@ class Descent:
 
 
 class Solver:
-    """A few stochastic passes come close quickly, and measure the curvature. L-BFGS then finishes."""
+    """A few stochastic passes come close quickly, and L-BFGS then finishes."""
 
     def __init__(self, training: Training, penalty: Penalty, progress: Progress, free: Any = 1.0) -> None:
         self.training, self.progress, self.free = training, progress, free
@@ -129,8 +138,7 @@ class Solver:
             block.loss(self.weights, descent.gradient)
             descent.step(block, penalties, self.weights)
             progress.advance(0)
-        # Attributes overlap so much that the whole diagonal would overcorrect.
-        self.curvature = training.magnitudes**2 * (descent.squares / training.magnitudes**2 - 1) ** 0.4
+        self.curvature = training.curvature(self.weights)
 
     def solve(self, penalty: Penalty, method: MAP) -> Optimum:
         """Starts from the last solution."""
@@ -143,14 +151,12 @@ class Solver:
 
     def _loosened(self, penalty: Penalty) -> bool:
         """One outlying value makes its weight look stiff until that token is fitted, so the search may have stalled."""
-        large, curvature = self.training.magnitudes > 1, np.zeros_like(self.weights)
+        large = self.training.magnitudes > 1
         if not large.any():
             return False
-        for block in self.training.blocks:
-            chances = block.free(block.chain(self.weights)).states
-            sweeps.scatter(*block.states._replace(values=block.states.values**2), chances * (1 - chances), curvature)
+        curvature = self.training.curvature(self.weights)
         looser = large & (self.curvature > 16 * (curvature + penalty.l2 + penalty.l1**2))
-        self.curvature[looser] = curvature[looser].clip(0)
+        self.curvature[looser] = curvature[looser]
         return bool(looser.any())
 
     def _descend(self, penalty: Penalty, method: MAP, budget: int) -> Optimum:
@@ -166,7 +172,7 @@ class Solver:
             loss = sum(pool.map(part, range(len(buffers))))
             return loss + penalty.l2 * float(weights @ weights) / 2, buffers.sum(0)
 
-        units = self.free / np.sqrt(penalty.l2 + penalty.l1**2 + self.curvature)
+        units = np.asarray(self.free / np.sqrt(penalty.l2 + penalty.l1**2 + self.curvature), np.float32)
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(len(buffers)) as pool:
             optimum = lbfgs.minimise(smooth, penalty.l1, self.weights, units, budget, method.tolerance, self.progress)
         self.weights = optimum.point

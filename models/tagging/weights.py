@@ -131,9 +131,9 @@ def _attributes(rules: Sequence[Rule], sentences: Sentences) -> tuple[Attributes
 
 def _matrix(found: Attributes, numbers: Int[NDArray, "keys"], width: int) -> sparse.csr_array:
     """Tokens by attributes, without the keys that are numbered -1."""
-    ids = numbers[found.ids]
-    bounds, values = found.bounds.astype(np.int32), np.where(ids < 0, 0, found.values)
-    matrix = sparse.csr_array((values, np.maximum(ids, 0), bounds), (len(bounds) - 1, max(width, 1)))
+    ids, bounds = numbers.take(found.ids), found.bounds.astype(np.int32)
+    values = found.values * (ids >= 0)
+    matrix = sparse.csr_array((values, np.maximum(ids, 0, out=ids), bounds), (len(bounds) - 1, max(width, 1)))
     matrix.eliminate_zeros()
     return matrix
 
