@@ -9,8 +9,13 @@ import stickbreak as sb
 from stickbreak.models import DPMixture
 from support import two_blobs
 
-if jax.__version_info__ < (0, 11):  # XLA's plainer code generator compiles in half the time, and later XLA lacks it
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+# Compiling is most of the suite's time. These halve it: a plainer code generator, which later XLA lacks, fewer passes,
+# and no splitting for cores that the other worker is using.
+if jax.__version_info__ < (0, 11):
+    flags = "cpu_use_fusion_emitters=false", "backend_optimization_level=1", "llvm_disable_expensive_passes=true"
+    os.environ.setdefault(
+        "XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in (*flags, "cpu_parallel_codegen_split_count=1"))
+    )
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -18,7 +23,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _share_compiled_code(tmp_path_factory):
-    """Compiling is most of the suite's time, so its workers and subprocesses share what they compile."""
+    """The workers and their subprocesses share what they compile."""
     base = tmp_path_factory.getbasetemp()
     folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
