@@ -18,7 +18,8 @@ from stickbreak.inference.posterior import Draw, concatenate
 from stickbreak.inference.svi.restarts import Restart, Sample
 from stickbreak.inference.tagging.blocks import Block, Tally, in_blocks
 from stickbreak.inference.tagging.invariants import Probes
-from stickbreak.inference.tagging.point import Descent, Penalty, ScalePrior, Training
+from stickbreak.inference.tagging.scale import ScalePrior
+from stickbreak.inference.tagging.training import Descent, Penalty, Training
 from stickbreak.inference.workers import Progress, in_parallel
 from stickbreak.models import concentration
 from stickbreak.models.base import NDArray
@@ -141,9 +142,7 @@ def restarts(
         guide, steps, level, earlier = _Guide(model, training, rng), 0, 0, -np.inf
         while steps < budget and (method.steps or level < _LEVELS):
             start, window = steps, passes * len(blocks)
-            end = (
-                steps + window if steps + 2 * window <= budget else budget
-            )  # a short last window would average too little
+            end = steps + window if steps + 2 * window <= budget else budget  # no short last window
             bound, mean = 0.0, np.zeros_like(guide.mean)
             while steps < end:
                 chosen = [blocks[at] for at in rng.permutation(len(blocks))[: end - steps]]

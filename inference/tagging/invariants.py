@@ -10,16 +10,18 @@ from stickbreak.models.tagging.sentences import Sentences
 from stickbreak.models.tagging.weights import WeightIndex
 
 PROBES = 8
-KEPT_TOKENS = 10_000
+KEPT_TOKENS = 20_000
 
 
 def kept_part(sentences: Sentences) -> Sentences:
-    """Evenly spread sentences of about `KEPT_TOKENS` tokens, which stand for all in summaries."""
-    count = -(-len(sentences) * KEPT_TOKENS // sentences.num_tokens)
-    if count >= len(sentences):
+    """The sentences, or if they exceed `KEPT_TOKENS`, evenly spread ones of about half that which stand for all."""
+    if sentences.num_tokens <= KEPT_TOKENS:
         return sentences
     filled = np.flatnonzero(sentences.lengths)
-    return sentences.part(filled[spread(count, len(filled))], KEPT_TOKENS)
+    part = sentences.part(
+        filled[spread(1 + len(filled) * KEPT_TOKENS // (2 * sentences.num_tokens), len(filled))], KEPT_TOKENS
+    )
+    return part[part.bounds[1:] <= KEPT_TOKENS]
 
 
 class Probes:

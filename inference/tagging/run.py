@@ -1,7 +1,7 @@
 """Fitting a tagger by any method, and drawing more."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -14,9 +14,11 @@ from stickbreak.inference.methods import MAP, NUTS, SVI, Method
 from stickbreak.inference.nuts.generic import GenericNUTS
 from stickbreak.inference.posterior import Draw, Posterior, stack
 from stickbreak.inference.svi import autoguide, restarts, tagging
-from stickbreak.inference.tagging import point
 from stickbreak.inference.tagging.blocks import in_blocks
 from stickbreak.inference.tagging.invariants import Probes
+from stickbreak.inference.tagging.point import Solver
+from stickbreak.inference.tagging.scale import cross_validate
+from stickbreak.inference.tagging.training import Penalty, Training
 from stickbreak.inference.workers import Progress
 from stickbreak.models import concentration
 from stickbreak.models.base import InputError, NDArray, Sites, float64
@@ -40,7 +42,7 @@ def uses_program(method: Method) -> bool:
     return isinstance(method, NUTS) or (isinstance(method, SVI) and method.guide not in (None, "mean-field"))
 
 
-def check_method(model: Tagger, method: Method) -> None:
+def _check_method(model: Tagger, method: Method) -> None:
     if isinstance(model, HMMTagger) and not isinstance(method, MAP):
         raise InputError("HMMTagger is fitted in closed form: leave the method out")
     if not isinstance(method, NUTS | SVI | MAP):
@@ -50,7 +52,9 @@ def check_method(model: Tagger, method: Method) -> None:
 
 
 def fit(model: Tagger, prepared: Prepared, method: Method, seed: int, progress: Progress) -> Posterior:
-    check_method(model, method)
+    _check_method(model, method)
+    if prepared.design.allowed is None or not prepared.design.allowed.any(1).all():
+        raise InputError("these sentences were prepared for prediction; fit the labelled sentences themselves")
     rng = np.random.default_rng(seed)
     if isinstance(model, HMMTagger):
         return _point(prepared, Counts(model, prepared).weights(), {"steps": 0, "converged": True})
@@ -109,13 +113,11 @@ def _optimise(
     scale, info = model.scale_setting, {}
     if concentration.is_learned(scale):
         progress.begin("cross-validating the scale")
-        scale, tried = point.cross_validate(model, prepared, order, method.threads, progress)
+        scale, tried = cross_validate(model, prepared, order, method.threads, progress)
         info = {"scales_tried": list(tried), "held_out_log_likelihoods": list(tried.values())}
     progress.begin("optimising", method.steps)
-    penalty = point.Penalty.of(model.prior, scale)
-    optimum = point.Solver(point.Training(prepared, in_blocks(prepared, order)), penalty, progress).solve(
-        penalty, method
-    )
+    penalty, training = Penalty.of(model.prior, scale), Training(prepared, in_blocks(prepared, order))
+    optimum = Solver(training, penalty, progress).solve(penalty, method)
     found = {"scale": scale, "objective": float(optimum.value), "steps": optimum.steps, "converged": optimum.converged}
     return _point(prepared, optimum.point, found | {"nonzero": int(np.count_nonzero(optimum.point))} | info)
 
@@ -148,10 +150,10 @@ class _Program:
 
     def optimiser(self, method: SVI, rng: np.random.Generator) -> autoguide.Optimiser:
         scale = {"scale": np.zeros(())} if concentration.is_learned(self.model.scale_setting) else {}
-        starts = [
+        starts: list[Any] = [
             scale | {"standardised": rng.normal(0, 0.1, self.prepared.index.size)} for _ in range(method.restarts or 2)
         ]
-        return autoguide.Optimiser(replace(autoguide.Problem(self, (), self.record), starts=starts), method)  # type: ignore[arg-type]
+        return autoguide.Optimiser(autoguide.Problem(self, (), self.record, starts=starts), method)
 
 
 class _NUTS(GenericNUTS):

@@ -34,6 +34,7 @@ def best_paths(
             if path[step - 1] == parent[step - 1]:  # from here back they are the same
                 break
         yield path
+        heap = heapq.nsmallest(left, heap) if len(heap) > 4 * most else heap
         steps = np.arange(turn if parent[0] >= 0 else length)
         choices = prefixes[steps]
         choices[: length - 1] += into[steps[: length - 1] + 1, :, path[steps[: length - 1] + 1]]

@@ -131,6 +131,13 @@ def test_a_sentence_of_5000_tokens_in_any_script():
     np.testing.assert_allclose(fit.marginals([long])[0].sum(axis=1), 1)
 
 
+def test_a_large_fit_keeps_a_sample_on_which_it_draws_the_same():
+    fit = sb.fit(LinearChainCRF(TEMPLATE, scale=1), 100 * TRAIN, sb.SVI(steps=20, draws=20))
+    assert fit.fitted.sentences.num_tokens < 20_000 < fit.fitted.num_tokens
+    first = fit.idata.posterior["log_odds"].to_numpy()
+    assert (fit.extend().idata.posterior["log_odds"][:, :20] == first).all()
+
+
 def test_tiny_data_and_wrong_methods():
     for scale, method in ((None, "map"), (1, "svi")):
         fit = sb.fit(LinearChainCRF(scale=scale), [[("a", 7)]])
