@@ -20,6 +20,7 @@ from stickbreak.cli.outputs import check_outputs, note, write_outputs, write_rep
 from stickbreak.comparison import compare
 from stickbreak.fitting import fit
 from stickbreak.inference.methods import METHODS, Method
+from stickbreak.io import tagged
 from stickbreak.io.export import TABLE_ENDINGS, write_table, write_text
 from stickbreak.io.fits import load
 from stickbreak.io.tables import Table
@@ -109,7 +110,7 @@ def _predict(options: Namespace) -> None:
 
 def _learn(options: Namespace) -> None:
     check_outputs([options.model], [options.template, options.train], None)
-    taggers.refuse_to_replace_text(options.model)
+    taggers.refuse_to_replace_data(options.model)
     options.threads = options.threads or None
     model, (method,) = taggers.model(options), _methods(options, [options.method])
     fitted = fit(model, taggers.training_sentences(options), method, seed=options.seed)
@@ -132,7 +133,7 @@ def _test(options: Namespace) -> None:
         raise InputError(f"{options.model} is not a tagger; use stickbreak predict")
     if not scoring:
         pieces = (piece for file in files for piece in taggers.tagged(fitted, file, options))
-        taggers.write(pieces, options.output, options.encoding)
+        tagged.write(pieces, options.output, options.encoding)
         return
     sentences = taggers.held_out(fitted, files[0], options)
     printing.show_evaluation(fitted.evaluate(sentences), options.json)

@@ -1,9 +1,7 @@
 """`crf learn` and `crf test`, which take CRF++'s files and flags, and what is printed of a tagger."""
 
-import codecs
-import sys
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -11,18 +9,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from stickbreak import wording
-from stickbreak.inference.tagging.predictive import Predictive
 from stickbreak.io import columns
-from stickbreak.io.atomic import replacing
+from stickbreak.io.tagged import layout
 from stickbreak.models import HMMTagger, LinearChainCRF, Sentences
-from stickbreak.models.base import InputError, NDArray, require_positive
+from stickbreak.models.base import InputError, require_positive
 from stickbreak.models.tagging.sentences import DICTIONARIES, objects
 from stickbreak.models.tagging.templates import BUILT_IN
 from stickbreak.tagger_fit import TaggerFit, require_paths
 
+_MODEL_OPENINGS = (b"\x89HDF", b"d\0\0\0", b"lCRF")  # ours, CRF++'s and CRFsuite's
 _CRF_OPTIONS = {"cost": "-c", "freq": "-f", "algorithm": "-a", "pairs": "--pairs"}
 
 
@@ -49,11 +46,11 @@ def training_sentences(options: Namespace) -> Sentences:
     return sentences
 
 
-def refuse_to_replace_text(path: Path) -> None:
+def refuse_to_replace_data(path: Path) -> None:
     """A slip in the order of three file names should not cost a corpus."""
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
-            if b"\0" not in file.read(1024) or path.suffix.lower() in (".gz", ".bz2", ".zst"):
+            if file.read(4) not in _MODEL_OPENINGS:
                 raise InputError(f"{path} exists and is not a model; choose another name, or delete it first")
 
 
@@ -78,16 +75,15 @@ def held_out(fit: Any, path: Path | None, options: Namespace) -> Sentences:
     if not isinstance(fit, TaggerFit):
         raise InputError("--held-out applies to taggers; for other models, use compare(held_out=...) in Python")
     text, sentences = _read(fit, path, options, labelled=True)
-    if sentences.num_tokens and not fit.index.columns_used <= len(sentences.columns) <= len(
-        fit.fitted.sentences.columns
-    ):
-        raise _width_error(fit, text, len(sentences.columns) + 1, 1)
+    width = len(sentences.columns)
+    if sentences.num_tokens and not fit.index.columns_used <= width <= len(fit.fitted.sentences.columns):
+        raise _width_error(fit, text, width + 1, "then")
     return sentences
 
 
-def _width_error(fit: TaggerFit, text: columns.Text, width: int, extra: int) -> InputError:
+def _width_error(fit: TaggerFit, text: columns.Text, width: int, label: str) -> InputError:
     line = next(number for number, line in enumerate(text.lines) if line.strip())
-    needs = f"{len(fit.fitted.sentences.columns)} and {'then' if extra else 'perhaps'} a label"
+    needs = f"{len(fit.fitted.sentences.columns)} and {label} a label"
     return text.error(line, f"{width} column{'s' * (width > 1)}, but the model takes {needs}")
 
 
@@ -95,7 +91,7 @@ def _features(fit: TaggerFit, text: columns.Text, table: Sentences) -> Sentences
     """The columns without any label at their end."""
     like, width = fit.fitted.sentences.columns, len(table.columns)
     if table.num_tokens and not fit.index.columns_used <= width <= len(like) + 1:
-        raise _width_error(fit, text, width, 0)
+        raise _width_error(fit, text, width, "perhaps")
     labels = set(map(str, fit.labels))
     if 1 < width <= fit.index.columns_used and set(table.columns[-1]) <= labels and labels.isdisjoint(like[width - 1]):
         raise InputError(f"{text.name} has labels in column {width - 1}, where the model expects a feature")
@@ -119,41 +115,12 @@ def tagged(fit: TaggerFit, path: Path | None, options: Namespace) -> Iterator[st
     elif fit.segments_words and not (options.verbose or options.nbest):
         yield "".join(" ".join(words) + "\n" for words in fit.segment(map("".join, sentences.words)))
     else:
-        rows = map("\t".join, zip(*table.columns, strict=True))
+        rows: Iterator[str] = map("\t".join, zip(*table.columns, strict=True))
         if fit.segments_words:  # a space would be lost among the columns
-            rows = map(lambda character: "\N{OPEN BOX}" if character.isspace() else character, rows)  # noqa: C417
+            rows = ("\N{OPEN BOX}" if character.isspace() else character for character in rows)
         for part in fit.predictives(sentences):
             own = objects(islice(rows, part.sentences.num_tokens)) + "\t"
-            yield "".join(_layout(part, own, objects(map(str, fit.labels)), options.verbose, options.nbest))
-
-
-def _layout(part: Predictive, rows: NDArray, names: NDArray, verbose: int, nbest: int) -> Iterator[str]:
-    split = part.sentences.split
-    if not verbose and not nbest:
-        yield from (
-            "".join(lines) + "\n" for lines in split((rows + (names + "\n")[part.best_path()]).tolist()) if lines
-        )
-        return
-    marginals = part.marginals() if verbose else np.zeros((len(rows), 1))
-    every = "".join(f"\t{name.replace('%', '%%')}/%f" for name in names)
-    for own, chances, paths in zip(split(rows), split(marginals), part.best_paths(nbest or 1), strict=True):
-        ends = [every % tuple(row) for row in chances.tolist()] if verbose > 1 else [""] * len(own)
-        for rank, (path, probability) in enumerate(paths if len(own) else []):
-            yield f"# {rank} {probability:f}\n" if nbest else f"# {probability:f}\n"
-            for row, label, token, end in zip(own, path, chances, ends, strict=True):
-                yield f"{row}{names[label]}/{token[label]:f}{end}\n" if verbose else f"{row}{names[label]}\n"
-            yield "\n"
-
-
-def write(pieces: Iterable[str], path: Path | None, encoding: str) -> None:
-    """In the encoding of the input."""
-    encoded = codecs.iterencode(pieces, codecs.lookup(encoding).name.removesuffix("-sig"))
-    if path is None:
-        sys.stdout.buffer.writelines(encoded)
-        return
-    with replacing(path) as scratch, pa.output_stream(str(scratch)) as file:  # compresses by the file's ending
-        for piece in encoded:
-            file.write(piece)
+            yield "".join(layout(part, own, objects(map(str, fit.labels)), options.verbose, options.nbest))
 
 
 def predict(fit: TaggerFit, options: Namespace) -> NoReturn:

@@ -75,8 +75,10 @@ def write_comparison_report(comparison: Comparison, path: FilePath, layout: str 
     fits = comparison.fits
     reference, *others = fits
     source = "of the held-out rows" if comparison.held_out else "that WAIC expects of a new row"
+    meaning = f"The score is the mean log density {source}; higher is better."
+    meaning = meaning if comparison.scores["predictive_score"].notna().any() else "A score needs held-out data."
     scores: list[Block] = [
-        f"The score is the mean log density {source}; higher is better. Times include compiling.",
+        f"{meaning} Times include compiling.",
         table(comparison.scores.reset_index().round({"seconds": 1}).rename(columns=_plain)),
     ]
     found = mixture.findings(fits)

@@ -236,6 +236,15 @@ def test_svi_finds_the_best_mean_field_guide(prior):
     assert np.abs(draws.std(0) / sd - 1).max() < LIMIT / np.sqrt(len(draws))
 
 
+def test_a_full_guide_on_the_program_finds_the_correlation_that_the_likelihood_leaves():
+    """Only the difference of the two labels' weights matters, so their sum keeps its prior variance of 2."""
+    data = [[("", label)] for label in "XXXY" * 25]
+    fit = sb.fit(LinearChainCRF("U\n", scale=1), data, sb.SVI("full", draws=400))
+    first, second = fit.posterior_weights.draws.T
+    assert np.std(first + second) == pytest.approx(np.sqrt(2), rel=LIMIT / np.sqrt(800) + 0.05)
+    assert fit.marginals([[""]])[0]["X"][0] == pytest.approx(0.745, abs=0.02)
+
+
 def test_the_hidden_markov_tagger_decodes_with_its_posterior_means():
     model = HMMTagger()
     fit, (moves, emissions) = sb.fit(model, FULL), Counts(model, model.prepare(FULL)).means()
