@@ -12,6 +12,7 @@ from stickbreak.inference.function import Function, Invariants
 from stickbreak.inference.methods import MAP, NUTS, Method, resolve
 from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.tagging import run as tagging
+from stickbreak.inference.tagging import sweeps
 from stickbreak.inference.topics import run as topics
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import InputError, require_count
@@ -99,6 +100,7 @@ def fit(
     with progress_bar(type(chosen or (model if ours else NUTS())).__name__, progress) as bar:
         if isinstance(model, tagging.Tagger):
             bar.begin("finding features")
+            sweeps.compile_ahead()
             featured = model.prepare(data)
             chosen = chosen or tagging.default_method(model, featured)
             run = record(chosen, tagging.fit(model, featured, chosen, seed, bar), sentences_fingerprint(featured))

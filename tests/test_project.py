@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+import stickbreak as sb
+
 ROOT = Path(__file__).parent.parent
 LAYERS = ["models", "inference", "api", "experiments"]
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
+PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text()]
 
 
 def imported_layers(source):
@@ -28,8 +30,20 @@ def test_imports_run_one_way():
             assert set(imported_layers(path.read_text())) <= set(LAYERS[: height + 1]), path
 
 
+def run_examples(page):
+    names = {"__name__": "__main__"}
+    exec(compile("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), page.name, "exec"), names)
+    return names
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    exec(compile(code, page.name, "exec"), {"__name__": "__main__"})
+    run_examples(page)
+
+
+def test_the_readmes_nuts_passes_and_agrees_with_gibbs_on_real_data():
+    nuts = run_examples(ROOT / "README.md")["nuts"]
+    comparison = sb.compare(nuts, sb.fit(nuts.model, sb.example("galaxies"), "gibbs"))
+    assert comparison.agrees, comparison
+    assert "split-merge" in nuts.info["moves"]

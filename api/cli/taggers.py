@@ -3,7 +3,7 @@
 from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -115,12 +115,14 @@ def tagged(fit: TaggerFit, path: Path | None, options: Namespace) -> Iterator[st
     elif fit.segments_words and not (options.verbose or options.nbest):
         yield "".join(" ".join(words) + "\n" for words in fit.segment(map("".join, sentences.words)))
     else:
-        rows: Iterator[str] = map("\t".join, zip(*table.columns, strict=True))
-        if fit.segments_words:  # a space would be lost among the columns
-            rows = ("\N{OPEN BOX}" if character.isspace() else character for character in rows)
+        names, start = objects(map(str, fit.labels)), 0
         for part in fit.predictives(sentences):
-            own = objects(islice(rows, part.sentences.num_tokens)) + "\t"
-            yield "".join(layout(part, own, objects(map(str, fit.labels)), options.verbose, options.nbest))
+            end = start + part.sentences.num_tokens
+            rows = np.full((end - start, 2 * len(table.columns)), "\t", object)
+            rows[:, ::2], start = np.column_stack([column[start:end] for column in table.columns]), end
+            if fit.segments_words:  # a space would be lost among the columns
+                rows[[character.isspace() for character in rows[:, 0]], 0] = "\N{OPEN BOX}"
+            yield "".join(layout(part, rows, names, options.verbose, options.nbest))
 
 
 def predict(fit: TaggerFit, options: Namespace) -> NoReturn:

@@ -63,7 +63,7 @@ class Text:
 
     def columns(self) -> Sentences:
         """Every column as text. Only spaces and tabs part them, so any other character can be a token."""
-        trimmed = pc.ascii_trim_whitespace(pa.array(self.lines, pa.large_string()))
+        trimmed = pc.ascii_trim_whitespace(pc.split_pattern(pa.array([self.content], pa.large_string()), "\n").values)
         filled = np.flatnonzero(pc.binary_length(trimmed).to_numpy())
         rows = pc.ascii_split_whitespace(trimmed.take(filled))
         widths = pc.list_value_length(rows).to_numpy()
@@ -147,7 +147,7 @@ def last_as_label(sentences: Sentences, name: str, unknown: str | None) -> Sente
 def parse(
     text: Text, conllu: bool, labelled: bool, fields: Sequence[str], segment: bool, unknown: str | None
 ) -> Sentences:
-    if not text.content.strip():
+    if not text.content or text.content.isspace():
         raise InputError(f"{text.name} has no sentences")
     if segment and conllu:
         return Sentences.of_words(text.surface_words())

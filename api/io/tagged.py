@@ -7,23 +7,24 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from jaxtyping import Shaped
 
 from stickbreak.inference.tagging.predictive import Predictive
 from stickbreak.io.atomic import replacing
 from stickbreak.models.base import NDArray
 
 
-def layout(part: Predictive, rows: NDArray, names: NDArray, verbose: int, nbest: int) -> Iterator[str]:
-    """`rows` has the text that comes before each token's tag, and `names` that of each label."""
+def layout(part: Predictive, rows: Shaped[NDArray, "N C"], names: NDArray, verbose: int, nbest: int) -> Iterator[str]:
+    """`rows` has the pieces of text that come before each token's tag, and `names` that of each label."""
     split = part.sentences.split
     if not verbose and not nbest:
-        yield from (
-            "".join(lines) + "\n" for lines in split((rows + (names + "\n")[part.best_path()]).tolist()) if lines
-        )
+        pieces = np.column_stack([rows, (names + "\n")[part.best_path()]])
+        pieces[part.sentences.bounds[1:][part.sentences.lengths > 0] - 1, -1] += "\n"
+        yield "".join(pieces.ravel().tolist())
         return
     marginals = part.marginals() if verbose else np.zeros((len(rows), 1))
     every = "".join(f"\t{name.replace('%', '%%')}/%f" for name in names)
-    for own, chances, paths in zip(split(rows), split(marginals), part.best_paths(nbest or 1), strict=True):
+    for own, chances, paths in zip(split(rows.sum(1)), split(marginals), part.best_paths(nbest or 1), strict=True):
         ends = [every % tuple(row) for row in chances.tolist()] if verbose > 1 else [""] * len(own)
         for rank, (path, probability) in enumerate(paths if len(own) else []):
             yield f"# {rank} {probability:f}\n" if nbest else f"# {probability:f}\n"

@@ -61,10 +61,18 @@ def _ours(folder: Path, *flags: Any) -> Row:
     }
 
 
+def _seconds(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    return timed(lambda: work(*arguments))
+
+
+def _their_tagging(folder: Path) -> float:
+    return _seconds(peers.tag, *(folder / name for name in ("template", "theirs", "large", "out")))[1]
+
+
 def _theirs(folder: Path, algorithm: str, settings: dict[str, Any]) -> Row:
     template, model = folder / "template", folder / "theirs"
-    (objective, steps, weights), seconds = timed(
-        lambda: peers.learn(template, folder / "train", model, algorithm, settings)
+    (objective, steps, weights), seconds = fresh(
+        _seconds, peers.learn, template, folder / "train", model, algorithm, settings
     )
     found = {"steps": steps, "objective": objective, "weights": weights}
     return {
@@ -121,10 +129,10 @@ def crf_tagging() -> Iterator[Row]:
     with _files() as folder:
         _ours(folder, "-m", 20), _theirs(folder, "l2sgd", {"max_iterations": 3})
         (folder / "large").write_text((folder / "train").read_text("utf-8") * _COPIES, "utf-8")
-        template, large, out = (folder / name for name in ("template", "large", "out"))
-        ours, gigabytes = fresh(_command, "test", "-m", folder / "ours", large, "-o", out)
-        theirs = timed(lambda: peers.tag(template, folder / "theirs", large, out))[1]
-        sizes = {"tokens": sb.read_sentences(large).num_tokens, "gigabytes": gigabytes}
+        words = "test", "-m", folder / "ours", folder / "large", "-o", folder / "out"
+        rounds = [(*fresh(_command, *words), fresh(_their_tagging, folder)) for _ in range(3)]
+        ours, gigabytes, theirs = np.median(rounds, 0)
+        sizes = {"tokens": sb.read_sentences(folder / "large").num_tokens, "gigabytes": gigabytes}
         yield sizes | {"ours": ours, "crfsuite": theirs, "ratio": theirs / ours} | fresh(_one_by_one, folder)
 
 

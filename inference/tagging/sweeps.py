@@ -1,5 +1,7 @@
 """Compiled sweeps over tokens: from weights to scores, to marginals, and back to weights."""
 
+import threading
+from functools import cache
 from typing import Any, NamedTuple
 
 import numba
@@ -161,3 +163,18 @@ def adagrad(touched: Any, gradient: Any, squares: Any, rates: Any, l1: Any, l2: 
         moved = weights[at] - step * gradient[at]
         weights[at] = np.copysign(max(abs(moved) - step * l1[at], 0.0), moved) / (1 + step * l2[at])
         gradient[at] = 0
+
+
+@cache
+def compile_ahead() -> None:
+    """Compile the sweeps, or load them, on a thread while the features are being found."""
+
+    def call_each() -> None:
+        none, vector, matrix = np.zeros(0, np.uint32), np.zeros(1), np.zeros((1, 1))
+        places = Places(none.reshape(0, 2), none, none, none, np.zeros(0, np.float32))
+        gather(*places, vector, vector, matrix)
+        marginals(matrix, matrix, np.ones(1, bool))
+        scatter(*places, matrix, vector)
+        adagrad(none, *[vector] * 6)
+
+    threading.Thread(target=call_each).start()

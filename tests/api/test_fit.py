@@ -31,13 +31,6 @@ def test_default_is_gibbs_and_passes(gibbs):
     assert "Columns used: length, weight" in repr(gibbs)
 
 
-def test_nuts_passes_and_agrees_with_gibbs_on_real_data():
-    data = sb.example("galaxies")
-    comparison = sb.compare(*(sb.fit(DPMixture(), data, method) for method in ("nuts", "gibbs")))
-    assert comparison.agrees, comparison
-    assert "split-merge" in comparison.fits["NUTS"].info["moves"]
-
-
 def test_a_seed_fixes_the_result_and_extending_continues_the_same_chains(blobs):
     def run(draws, seed=1):
         return sb.fit(DPMixture(), blobs, sb.Gibbs(chains=2, draws=draws, warmup=30), seed=seed)

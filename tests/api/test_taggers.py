@@ -157,6 +157,7 @@ def test_segmentation_from_words_to_raw_text(run):
     )
     Path("spaced").write_text("".join(" ".join(line) + "\n" for line in words))
     run("crf learn characters spaced model --segment")
+    assert [line[:2] for line in run("crf test -m model -n 1", "\na b").splitlines()] == ["# ", "a\t", "␣\t", "b\t", ""]
     assert run("crf test -m model", "thedogseesacat.\n\nacatrunadog.") == "the dog sees a cat .\n\na cat run a dog .\n"
 
 

@@ -104,7 +104,8 @@ def test_an_impossible_sequence_leaves_the_others_alone(x64, parallel):
     chain.transitions[:, 2], chain.unary[1, :2] = -np.inf, -np.inf
     after = kernel.marginals(chain)
     assert after.log_normaliser == -np.inf
-    assert all(np.isfinite(part).all() for part in after[1:])
+    assert all(np.isfinite(part).all() for part in after[1:4])
+    assert after.added[1] == -np.inf and np.isfinite(after.added[4])
     np.testing.assert_allclose(after.states[4], before[4])
 
 
