@@ -242,13 +242,16 @@ def _learn_arguments(sub: argparse.ArgumentParser) -> None:
     group.add_argument(
         "-e",
         "--eta",
+        "--tolerance",
         dest="tolerance",
         type=float,
         metavar="X",
         help="stop when ten steps gain a smaller share (default: 0.0001)",
     )
     group.add_argument("-m", "--maxiter", "--steps", dest="steps", type=int, metavar="N", help="the most steps")
-    group.add_argument("-p", "--thread", dest="threads", type=int, metavar="N", help="default: one for each core")
+    group.add_argument(
+        "-p", "--thread", "--threads", dest="threads", type=int, metavar="N", help="default: one for each core"
+    )
     _method_arguments(
         group, ("chains", "draws", "warmup", "batch-size", "restarts"), ("mean-field", "low-rank", "full")
     )
