@@ -24,9 +24,12 @@ class Comparison:
     scores: pd.DataFrame
     """Each fit's mean log predictive density a row, its paired difference from the reference, and its time."""
     verdict: str
-    held_out: bool
-    """Whether the scores come from held-out rows, rather than from WAIC."""
-    held_out_data: Any = None
+    held_out_data: Any
+
+    @property
+    def held_out(self) -> bool:
+        """Whether the scores come from held-out rows, rather than from WAIC."""
+        return self.held_out_data is not None
 
     @property
     def status(self) -> str:
@@ -77,7 +80,7 @@ def compare(*fits: Fit, held_out: Any = None) -> Comparison:
         verdicts.append(comparison.verdict(table, (names[0], name), failing, reference.quantity_words))
         tables.append(table.assign(fit=name))
     scores, verdict = _scores(named, held_out), "\n".join(dict.fromkeys(verdicts))
-    return Comparison(named, pd.concat(tables), scores, verdict, held_out is not None, held_out)
+    return Comparison(named, pd.concat(tables), scores, verdict, held_out)
 
 
 def _scores(fits: dict[str, Fit], held_out: Any) -> pd.DataFrame:

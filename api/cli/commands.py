@@ -27,7 +27,7 @@ from stickbreak.io.tables import Table
 from stickbreak.models.base import InputError
 from stickbreak.tagger_fit import TaggerFit
 
-_METHOD_OPTIONS = ("chains", "draws", "warmup", "steps", "batch_size", "guide", "restarts")
+_METHOD_OPTIONS = ("chains", "draws", "warmup", "steps", "batch_size", "guide", "restarts", "tolerance", "threads")
 
 
 def run(options: Namespace) -> None:
@@ -55,7 +55,7 @@ def _fit(options: Namespace) -> None:
     methods = _methods(options, options.method or [job.default_method.name])
     for method in methods:
         job.check_method(method)
-    chosen = options.method or any(getattr(options, name) is not None for name in _METHOD_OPTIONS)
+    chosen = options.method or _method_options(options)
     _fit_and_show(job, methods if chosen else [None], options.seed, options.output, options.json, layout)
 
 
@@ -80,12 +80,12 @@ def _fit_and_show(job: Job, methods: Sequence[Any], seed: int, outputs: list[Pat
         printing.show_fits(fits, comparison, json)
 
 
+def _method_options(options: Namespace) -> dict[str, Any]:
+    return {name: value for name in _METHOD_OPTIONS if (value := getattr(options, name, None)) is not None}
+
+
 def _methods(options: Namespace, names: list[str]) -> list[Method]:
-    given = {
-        name: getattr(options, name)
-        for name in (*_METHOD_OPTIONS, "tolerance", "threads")
-        if getattr(options, name, None) is not None
-    }
+    given = _method_options(options)
     kinds = {METHODS[name]: [field.name for field in fields(METHODS[name])] for name in names}
     if unused := [name for name in given if not any(name in known for known in kinds.values())]:
         raise InputError(

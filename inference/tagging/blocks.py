@@ -161,8 +161,8 @@ def _usual_size(prepared: Prepared) -> int:
 def in_blocks(prepared: Prepared, order: Int[NDArray, "C"] | None = None, most: int | None = None) -> list[Block]:
     """The sentences numbered in `order`, or all, in blocks of up to `most` tokens. Empty ones are left out."""
     sentences, index, design = prepared.sentences, prepared.index, prepared.design
-    order = np.flatnonzero(design.lengths) if order is None else order[design.lengths[order] > 0]
-    labels, lengths, most = len(index.labels), design.lengths[order], most or _usual_size(prepared)
+    order = np.flatnonzero(sentences.lengths) if order is None else order[sentences.lengths[order] > 0]
+    labels, lengths, most = len(index.labels), sentences.lengths[order], most or _usual_size(prepared)
     longest = int(lengths.max(initial=0))
     size = 100 * _size(max(longest, most), SMALL) * labels ** (1 + index.varies)
     require_memory(size, f"a sentence of {longest:,} tokens with {labels} labels", "part sentences with blank lines")

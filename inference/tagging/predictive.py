@@ -72,7 +72,7 @@ class Predictive:
         draws = self.weights.draws
         if block.allowed is None or len(draws) == 1:
             return np.full((len(draws), len(block.sentences)), -np.log(len(draws)))
-        return np.log(softmax(-self._losses(block, draws), 0).clip(1e-300))  # type: ignore[no-any-return]
+        return np.log(softmax(-self._losses(block, draws), 0).clip(_TINY))  # type: ignore[no-any-return]
 
     def log_likelihood(self, draws: Float[NDArray, "S D"]) -> Float[NDArray, "S sentences"]:
         """Of each sentence's labels under each draw."""

@@ -93,8 +93,8 @@ class LinearChainCRF:
         standard = numpyro.sample("standardised", PRIORS[self.prior](0.0, 1.0).expand([index.size]).to_event())
         weights = numpyro.deterministic("weights", concentration.sample("scale", self.scale_setting) * standard)
         moves = _scores(design.transitions, index, weights, size**2).reshape(-1, size, size)
-        unary, lengths = _scores(design.states, index, weights, size), design.lengths[design.lengths > 0]
-        chain = LinearChain(unary, moves if index.varies else moves[0], lengths)
+        unary, lengths = _scores(design.states, index, weights, size), prepared.sentences.lengths
+        chain = LinearChain(unary, moves if index.varies else moves[0], lengths[lengths > 0])
         if design.allowed is None or (design.allowed.sum(1) == 1).all():
             numpyro.sample("tags", chain, obs=None if design.allowed is None else design.allowed.argmax(1))
         else:

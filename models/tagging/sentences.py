@@ -46,9 +46,8 @@ class Sentences:
     @classmethod
     def of(cls, tokens: Iterable[Any], labels: Iterable[Any] | None = None) -> Self:
         """From sentences of words, of rows of columns or of dictionaries, and from a list of labels for each."""
-        flat, lengths = _flatten(tokens, "sentence")
-        sentences = cls((objects(flat),), None, lengths)
-        if flat and isinstance(flat[0], Mapping):
+        sentences = cls._unchecked(tokens)
+        if sentences._begins_with(Mapping):
             sentences._require(0, Mapping, "a dictionary like the first token")
             sentences = replace(sentences, kind=DICTIONARIES)
         else:
@@ -58,10 +57,9 @@ class Sentences:
     @classmethod
     def of_words(cls, sentences: Iterable[Sequence[str]]) -> Self:
         """Characters labelled by their place in a word: B, M, E, or S when alone. Give a space as a word of its own."""
-        flat, lengths = _flatten(sentences, "sentence")
-        words = cls((objects(flat),), None, lengths)
+        words = cls._unchecked(sentences)
         words._require(0, str, "a word")
-        pieces = [[piece for word in sentence for piece in _spaces_apart(word)] for sentence in words.words]
+        pieces = [[piece for word in sentence for piece in re.split(r"(\s)", word)] for sentence in words.words]
         characters = cls.of_texts(map("".join, pieces))
         return replace(characters, labels=objects("".join(map(_places, chain.from_iterable(pieces)))))
 
@@ -72,6 +70,15 @@ class Sentences:
         if wrong := [at for at, text in enumerate(listed) if not isinstance(text, str)]:
             raise InputError(f"text {wrong[0]} is {reprlib.repr(listed[wrong[0]])}, not a string")
         return cls((objects("".join(listed)),), None, np.array(list(map(len, listed)), int), CHARACTERS)
+
+    @classmethod
+    def _unchecked(cls, sentences: Any) -> Self:
+        """One column of the tokens as they were given."""
+        flat, lengths = _flatten(sentences, "sentence")
+        return cls((objects(flat),), None, lengths)
+
+    def _begins_with(self, kinds: Any) -> bool:
+        return bool(self.num_tokens) and isinstance(self.columns[0][0], kinds)
 
     def labelled(self, labels: Iterable[Any]) -> Self:
         flat, lengths = _flatten(labels, "list of labels")
@@ -147,9 +154,9 @@ class Sentences:
             raise InputError(f"{self.place(at)} has {reprlib.repr(cells[at])}, which is not {wanted}")
 
     def _split_rows(self) -> tuple[NDArray, ...]:
-        rows = self.columns[0]
-        if not len(rows) or not isinstance(rows[0], tuple | list | np.ndarray):
+        if not self._begins_with(tuple | list | np.ndarray):
             return self.columns
+        rows = self.columns[0]
         self._require(0, tuple | list | np.ndarray, "a row like the first token")
         widths = np.fromiter(map(len, rows), int)
         if len(wrong := np.flatnonzero((widths != widths[0]) | (widths == 0))):
@@ -196,10 +203,6 @@ def _flatten(nested: Any, name: str) -> tuple[list[Any], Int[NDArray, "S"]]:
     return list(chain.from_iterable(listed)), np.array(list(map(len, listed)), int)
 
 
-def _spaces_apart(word: str) -> list[str]:
-    return re.split(r"(\s)", word)
-
-
 def _places(word: str) -> str:
     return ALONE * len(word) if len(word) < 2 else FIRST + INSIDE * (len(word) - 2) + LAST
 
@@ -234,10 +237,9 @@ def with_labels(data: Any, segmenting: bool = False) -> Sentences:
     elif _is_pair(data):
         sentences = (data[0] if isinstance(data[0], Sentences) else Sentences.of(data[0])).labelled(data[1])
     else:
-        flat, lengths = _flatten(data, "sentence")
-        sentences = Sentences((objects(flat),), None, lengths)
-        if flat:
-            words = segmenting and isinstance(flat[0], str)
+        sentences = Sentences._unchecked(data)
+        if sentences.num_tokens:
+            words = segmenting and sentences._begins_with(str)
             sentences = Sentences.of_words(sentences.words) if words else _last_apart(sentences)
     if not sentences.num_tokens:
         raise InputError("there are no sentences, or all are empty")
@@ -252,8 +254,7 @@ def conform(data: Any, like: Sentences, fewest: int) -> Sentences:
         listed = _listed(data, "sentences")
         if like.kind == CHARACTERS and listed and isinstance(listed[0], str):
             return Sentences.of_texts(listed)
-        flat, lengths = _flatten(listed, "sentence")
-        data = Sentences((objects(flat),), None, lengths)
+        data = Sentences._unchecked(listed)
         data = _last_apart(data) if len(data._split_rows()) == width + 1 else Sentences.of(listed)
     if not data.num_tokens:
         return replace(like[:0], lengths=data.lengths)

@@ -27,7 +27,6 @@ class Design(NamedTuple):
     states: sparse.csr_array
     transitions: sparse.csr_array
     """One row, where all steps have the same."""
-    lengths: Int[NDArray, "S"]
     allowed: Bool[NDArray, "N K"] | None = None
     """The labels that each token may have."""
 
@@ -79,7 +78,7 @@ class WeightIndex:
             for found, numbers in zip(_attributes(self.rules, sentences), self._numbers, strict=True)
         )
         allowed = allowed_labels(sentences.labels, self.labels) if labelled and sentences.labels is not None else None
-        return Prepared(sentences, self, Design(states, transitions, sentences.lengths, allowed))
+        return Prepared(sentences, self, Design(states, transitions, allowed))
 
     def check(self, *weights: NDArray) -> None:
         """Compiled sweeps trust these arrays, so those from a file are checked."""
@@ -176,11 +175,7 @@ def learn_weights(sentences: Sentences, rules: Sequence[Rule], min_count: int, p
         keys.append(list(compress(distinct, kept)))
     counts, count = np.array(list(map(len, keys))), sum(map(len, keys))
     states, transitions = (_matrix(*pair, count) for pair in zip(both, numbered, strict=True))
-    design, widths, cells = (
-        Design(states, transitions, sentences.lengths, allowed),
-        np.zeros(0, int),
-        np.zeros(0, np.int32),
-    )
+    design, widths, cells = Design(states, transitions, allowed), np.zeros(0, int), np.zeros(0, np.int32)
     if pairs != "all":
         if sentences.kind == DICTIONARIES:  # as in CRFsuite, a value of 0 shows a pair too
             states = _matrix(both[0]._replace(values=np.ones_like(both[0].values)), numbered[0], count)
