@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stickbreak import processes
     from stickbreak.comparison import Comparison, compare
     from stickbreak.examples import example
+    from stickbreak.feature_fit import FeatureFit
     from stickbreak.fitting import fit
     from stickbreak.grouped_fit import GroupedFit
     from stickbreak.inference.methods import MAP, NUTS, SVI, Gibbs
@@ -13,30 +15,36 @@ if TYPE_CHECKING:
     from stickbreak.io.corpora import read_corpus
     from stickbreak.io.fits import load
     from stickbreak.io.tables import read_table
+    from stickbreak.language_fit import LanguageFit
     from stickbreak.mixture_fit import MixtureFit
     from stickbreak.models.base import InputError
     from stickbreak.results import Fit
     from stickbreak.sequence_fit import SequenceFit
     from stickbreak.tagger_fit import TaggerFit
     from stickbreak.topic_fit import TopicFit
+    from stickbreak.tree_fit import TreeFit
 
 __all__ = [
     "MAP",
     "NUTS",
     "SVI",
     "Comparison",
+    "FeatureFit",
     "Fit",
     "Gibbs",
     "GroupedFit",
     "InputError",
+    "LanguageFit",
     "MixtureFit",
     "SequenceFit",
     "TaggerFit",
     "TopicFit",
+    "TreeFit",
     "compare",
     "example",
     "fit",
     "load",
+    "processes",
     "read_corpus",
     "read_sentences",
     "read_table",
@@ -62,6 +70,9 @@ _HOMES = {
     "GroupedFit": "grouped_fit",
     "SequenceFit": "sequence_fit",
     "TopicFit": "topic_fit",
+    "TreeFit": "tree_fit",
+    "LanguageFit": "language_fit",
+    "FeatureFit": "feature_fit",
     "read_corpus": "io.corpora",
     "InputError": "models.base",
     "Fit": "results",
@@ -69,8 +80,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "models":
-        return import_module("stickbreak.models")
+    if name in ("models", "processes"):
+        return import_module(f"stickbreak.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'stickbreak' has no attribute {name!r}")
     return getattr(import_module(f"stickbreak.{_HOMES[name]}"), name)

@@ -57,10 +57,6 @@ class ComponentFit(Fit, Generic[Model, Data]):
         """The other columns, each with the reason."""
         return dict(self.schema.left_out)
 
-    def _describe_columns(self) -> str:
-        left_out = ", ".join(f"{name} ({reason})" for name, reason in self.left_out.items())
-        return f"Columns used: {', '.join(self.columns)}." + f" Left out: {left_out}." * bool(left_out)
-
     def _number_in_use(self, noun: str, min_size: int) -> pd.Series:
         require_count("min_size", min_size)
         posterior = self.run.posterior

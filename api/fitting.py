@@ -2,35 +2,65 @@
 
 import reprlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, cast, overload
 
+from stickbreak.corpus_fit import Lexicon, corpus_fingerprint
+from stickbreak.feature_fit import FeatureFit
 from stickbreak.function_fit import FunctionFit
 from stickbreak.grouped_fit import GroupedFit
 from stickbreak.inference.components import run as components
+from stickbreak.inference.features.engine import FeatureEngine
 from stickbreak.inference.function import Function, Invariants
-from stickbreak.inference.methods import MAP, NUTS, Method, resolve
+from stickbreak.inference.language.engine import LanguageEngine
+from stickbreak.inference.methods import MAP, NUTS, Gibbs, Method, resolve
+from stickbreak.inference.nested.engine import TreeEngine
 from stickbreak.inference.posterior import Posterior
+from stickbreak.inference.sweeping import run as sweeping
+from stickbreak.inference.sweeping.engine import Engine
 from stickbreak.inference.tagging import run as tagging
 from stickbreak.inference.tagging import sweeps
 from stickbreak.inference.topics import run as topics
+from stickbreak.language_fit import LanguageFit
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import InputError, require_count
+from stickbreak.models.buffet import IndianBuffet
 from stickbreak.models.grouped import HDPMixture
 from stickbreak.models.hmm import MarkovModel
+from stickbreak.models.language import PitmanYorLM, Seating
 from stickbreak.models.mixture import DPMixture
-from stickbreak.models.topics import TopicModel
+from stickbreak.models.nested import HLDA
+from stickbreak.models.ngrams import NGrams
+from stickbreak.models.topics import CorpusModel, TopicModel
 from stickbreak.progress import progress_bar
 from stickbreak.results import Fit, Run, fingerprint
 from stickbreak.sequence_fit import SequenceFit
 from stickbreak.tagger_fit import Fitted, TaggerFit, sentences_fingerprint
-from stickbreak.topic_fit import Lexicon, TopicFit, corpus_fingerprint
+from stickbreak.topic_fit import TopicFit
+from stickbreak.tree_fit import TreeFit
 
 
 @overload
 def fit(
     model: tagging.Tagger, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
 ) -> TaggerFit: ...
+@overload
+def fit(
+    model: HLDA, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
+) -> TreeFit: ...
+@overload
+def fit(
+    model: IndianBuffet, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
+) -> FeatureFit: ...
+@overload
+def fit(
+    model: PitmanYorLM,
+    data: Iterable[Any] | NGrams,
+    method: Method | str | None = None,
+    *,
+    seed: int = 0,
+    progress: bool = True,
+) -> LanguageFit: ...
 @overload
 def fit(
     model: TopicModel, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
@@ -70,9 +100,9 @@ def fit(
 
     Args:
         model: one of `stickbreak.models`, or any NumPyro function, which is called as `model(data)`.
-        data: for a mixture, an array or data frame with NaN in missing cells. For a topic model, texts,
-            lists of words or counts. For a hidden Markov model, a sequence or a list of them. For a tagger,
-            labelled sentences.
+        data: for a mixture or the buffet, an array or data frame with NaN in missing cells. For a topic model,
+            texts, lists of words or counts. For a hidden Markov model, a sequence or a list of them. For a tagger,
+            labelled sentences. For a language model, sentences as texts or lists of tokens.
         method: "nuts", "svi", "gibbs" or for a tagger "map", or `NUTS(...)`, `SVI(...)`, `Gibbs(...)` or `MAP(...)`
             with options. Left out, the model chooses.
         seed: fixes the result.
@@ -87,7 +117,8 @@ def fit(
         raise InputError(
             f"model must be an instance such as DPMixture(), or a NumPyro function, not {reprlib.repr(model)}"
         )
-    ours = isinstance(model, DPMixture | MarkovModel | TopicModel | tagging.Tagger)
+    ours = isinstance(model, DPMixture | MarkovModel | CorpusModel | tagging.Tagger | PitmanYorLM | IndianBuffet)
+    ours &= not isinstance(data, Seating)
     if isinstance(chosen, MAP) and not isinstance(model, tagging.Tagger):
         raise InputError("only taggers have the method 'map'; use 'nuts', 'svi' or 'gibbs'")
     if ours and invariants is not None:
@@ -97,7 +128,23 @@ def fit(
         name = repr(model) if ours else getattr(model, "__name__", type(model).__name__)
         return Run(posterior, method, int(seed), time.perf_counter() - started, name, digest)
 
+    def swept(engine: Engine, digest: str) -> Run:
+        return record(chosen or Gibbs(), sweeping.fit(engine, chosen or Gibbs(), seed, bar), digest)
+
     with progress_bar(type(chosen or (model if ours else NUTS())).__name__, progress) as bar:
+        if isinstance(model, HLDA):
+            bar.begin("counting words")
+            corpus = model.prepare(data)
+            run = swept(TreeEngine(model, corpus), corpus_fingerprint(corpus))
+            return TreeFit(run, Lexicon.of(corpus, model.vocabulary), corpus, model)
+        if isinstance(model, PitmanYorLM) and ours:
+            bar.begin("counting words")
+            ngrams = model.prepare(data)
+            run = swept(LanguageEngine(model.program(), ngrams), fingerprint(ngrams.tokens))
+            return LanguageFit(run, ngrams, model.unit, model)
+        if isinstance(model, IndianBuffet):
+            matrix = model.prepare(data)
+            return FeatureFit(swept(FeatureEngine(model, matrix), fingerprint(matrix.values)), matrix, model)
         if isinstance(model, tagging.Tagger):
             bar.begin("finding features")
             sweeps.compile_ahead()

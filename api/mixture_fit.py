@@ -45,7 +45,7 @@ class MixtureFit(ComponentFit[DPMixture, PreparedMixture]):
         self._model, self._prepared = model, model.prepare_values(self.values, self.schema)
 
     def describe_data(self) -> str:
-        return f"{len(self.values):,} rows. {self._describe_columns()}"
+        return f"{len(self.values):,} rows. {self.schema.describe()}"
 
     @property
     def large_size(self) -> int:

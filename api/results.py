@@ -28,6 +28,7 @@ from stickbreak.progress import progress_bar
 FilePath: TypeAlias = str | PathLike[str]
 POINTWISE_CELLS = 2e7
 """The largest draws-by-rows array that is built without being asked for."""
+MAX_DENSE_CELLS = 1e9
 NO_MODEL = "this fit has its own family or prior: open the file with load(path, model=...)"
 
 
@@ -63,6 +64,13 @@ def tree_name(site: str) -> str:
 def require_probability(prob: float) -> None:
     if not 0 < prob < 1:
         raise InputError(f"prob must lie between 0 and 1, not {prob}")
+
+
+def require_dense(rows: int, columns: float, advice: str) -> None:
+    if rows * columns > MAX_DENSE_CELLS:
+        raise InputError(
+            f"this takes {rows:,} x {columns:,.0f} numbers, over the limit of {MAX_DENSE_CELLS:,.0f}; {advice}"
+        )
 
 
 def approximation(fit: "Fit") -> int:
@@ -131,6 +139,14 @@ class Fit(ABC):
         dims = {tree_name(name): list(map(tree_name, axes)) for name, axes in dims.items()}
         tree: xr.DataTree = arviz_base.from_dict(contents, dims=dims, coords=coords, check_conventions=False)
         tree["posterior"].attrs.update(inference_library="stickbreak", method=self.method, info=json.dumps(self.info))
+        return tree
+
+    def _with_pointwise(self, log_likelihood: Float[NDArray, "S N"], unit: str) -> xr.DataTree:
+        """The draws whose states were kept, with the log-likelihood under each."""
+        tree = self.to_tree(self.run.posterior.stride)
+        pointwise = log_likelihood.reshape(self.run.posterior.shape[0], -1, log_likelihood.shape[1])
+        coords = dict(zip(("chain", "draw", unit), map(range, pointwise.shape), strict=True))
+        tree["log_likelihood"] = xr.Dataset({"obs": (tuple(coords), pointwise)}, coords)
         return tree
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:

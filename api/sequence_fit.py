@@ -65,7 +65,7 @@ class SequenceFit(ComponentFit[MarkovModel, PreparedMarkov]):
         notes += "; the rows were not in order of time, and have been sorted" * self.layout.reordered
         if namesakes := self.layout.near_namesakes():
             notes += "; {!r} and {!r} are different sequences".format(*namesakes)
-        return f"{count:,} sequence{'s' * (count > 1)}, {steps}{notes}. {self._describe_columns()}"
+        return f"{count:,} sequence{'s' * (count > 1)}, {steps}{notes}. {self.schema.describe()}"
 
     @property
     def large_size(self) -> int:

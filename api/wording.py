@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from stickbreak.feature_fit import FeatureFit
 from stickbreak.grouped_fit import GroupedFit
 from stickbreak.inference.topics.alignment import SAME_TOPIC
 from stickbreak.mixture_fit import MixtureFit
@@ -11,6 +12,7 @@ from stickbreak.results import Fit
 from stickbreak.sequence_fit import SequenceFit
 from stickbreak.tagger_fit import TaggerFit
 from stickbreak.topic_fit import TopicFit
+from stickbreak.tree_fit import TreeFit
 
 _CLUSTERS_ACROSS, _PARAMETERS_ACROSS, _PARAMETERS_DOWN = 7, 5, 40
 _STATES_ACROSS = 12
@@ -62,6 +64,26 @@ def topic_count(fit: TopicFit) -> str:
         f"{fit.weights[stable].sum():.0%} of the tokens. They recur from other starts."
         + " Do not interpret the rest."
         * (not stable.all())
+    )
+
+
+def tree_size(fit: TreeFit) -> str:
+    nodes, stable = np.bincount(fit.alignment.depths), fit.stability >= SAME_TOPIC
+    steady = np.bincount(fit.alignment.depths, stable)
+    inferred = f" Levels in use: {_count(fit, 'num_levels')}." if "num_levels" in fit.run.posterior.quantities else ""
+    return (
+        f"From the root down, a typical tree has {', '.join(f'{count:,}' for count in nodes)} topics, of which "
+        f"{', '.join(f'{count:,.0f}' for count in steady)} are stable: they hold the same documents from other starts."
+        f"{' Do not interpret the rest.' * (not stable.all())}{inferred}"
+    )
+
+
+def feature_count(fit: FeatureFit) -> str:
+    stable = fit.stability >= SAME_TOPIC
+    return (
+        f"Lasting features: {fit.num_features:,}, of which {stable.sum():,} are stable: the same rows have them from "
+        f"other starts.{' Do not interpret the rest.' * (not stable.all())} With those that come and go, the posterior "
+        f"has {_count(fit, 'num_features')}."
     )
 
 

@@ -1,15 +1,17 @@
 """One evaluator of document completion, for our models and the peers'."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from stickbreak.experiments import datasets
-from stickbreak.inference.topics.predictive import Predictor
 from stickbreak.models import Corpus
 from stickbreak.models.base import NDArray
 from stickbreak.topic_fit import TopicFit
+from stickbreak.tree_fit import TreeFit
 
 WordProbs = Callable[[Int[NDArray, "n"]], Float[NDArray, "n V"]]
 
@@ -33,9 +35,10 @@ def perplexity(chances: Float[NDArray, "N"]) -> float:
     return float(np.exp(-np.log(chances).mean()))
 
 
-def perplexities(fit: TopicFit, held: Corpus) -> dict[str, float]:
+def perplexities(fit: TopicFit | TreeFit, held: Corpus) -> dict[str, float]:
     """Of the last state of one chain or restart, and averaged over the draws."""
-    last = Predictor(fit.predictor.draws[-1:])
+    predictor: Any = fit.predictor
+    last = replace(predictor, draws=predictor.draws[-1:])
     sides: dict[str, WordProbs] = {
         "last_state": lambda rows: last.word_probs(fit.fitted(rows)),
         "averaged": fit.word_probs,

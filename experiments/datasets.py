@@ -18,6 +18,7 @@ from scipy import sparse
 from stickbreak.examples import example
 from stickbreak.io.columns import read_sentences, read_template
 from stickbreak.io.corpora import read_corpus
+from stickbreak.io.lines import lines
 from stickbreak.models.base import InputError, NDArray
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.tagging.sentences import Sentences
@@ -55,8 +56,8 @@ class Source(NamedTuple):
 
 
 def sources() -> dict[str, Source]:
-    lines = files("stickbreak.experiments").joinpath("sources.tsv").read_text("utf-8").splitlines()
-    return {name: Source(*pin) for name, *pin in csv.reader(lines[1:], delimiter="\t")}
+    rows = files("stickbreak.experiments").joinpath("sources.tsv").read_text("utf-8").splitlines()
+    return {name: Source(*pin) for name, *pin in csv.reader(rows[1:], delimiter="\t")}
 
 
 def locate(name: str, mirror: str = MIRROR, cache: Path | None = None) -> Path:
@@ -137,9 +138,48 @@ def alice() -> list[str]:
 
 def bars(documents: int = 500, length: int = 100, seed: int = 0) -> tuple[NDArray, NDArray]:
     """Simulated counts over a 5 x 5 grid of words, and their ten topics: its rows and columns."""
-    rng, lines = np.random.default_rng(seed), np.eye(5)
-    topics = np.vstack([np.repeat(lines, 5, 1), np.tile(lines, 5)]) / 5
+    rng, strips = np.random.default_rng(seed), np.eye(5)
+    topics = np.vstack([np.repeat(strips, 5, 1), np.tile(strips, 5)]) / 5
     return rng.multinomial(length, rng.dirichlet(np.full(10, 0.3), documents) @ topics), topics
+
+
+def planted_tree(
+    branches: tuple[int, ...] = (3, 3), documents: int = 300, length: int = 60, seed: int = 0
+) -> tuple[NDArray, NDArray]:
+    """Simulated counts, and each document's nodes from the root down. Topics are sparse and may share words."""
+    rng, widths = np.random.default_rng(seed), np.cumprod([1, *branches])
+    paths = rng.integers(widths[-1], size=(documents, 1)) // (widths[-1] // widths)
+    topics = [rng.dirichlet(np.full(30 * widths.sum(), 0.03), width) for width in widths]
+    on_path = np.stack([own[nodes] for own, nodes in zip(topics, paths.T, strict=True)], 1)
+    shares = rng.dirichlet(np.full(len(widths), 5), documents)
+    return rng.multinomial(length, np.einsum("dl,dlv->dv", shares, on_path)), paths
+
+
+def planted_images(size: int = 100, noise: float = 0.5, seed: int = 0) -> tuple[NDArray, NDArray, NDArray]:
+    """Noisy 6 x 6 images, the four shapes that each has with probability one half, and which it has."""
+    rng, shapes = np.random.default_rng(seed), np.zeros((4, 6, 6))
+    for number, cells in enumerate(("010111010", "111101111", "100110111", "111010010")):
+        row, column = 3 * np.array(divmod(number, 2))
+        shapes[number, row : row + 3, column : column + 3] = np.reshape(list(map(int, cells)), (3, 3))
+    present, flat = rng.random((size, 4)) < 0.5, shapes.reshape(4, -1)
+    return present @ flat + rng.normal(0, noise, (size, 36)), flat, present
+
+
+def abstracts() -> pd.DataFrame:
+    """1,000 scientific abstracts, each with its domain and its area within that."""
+    table = pd.read_csv(locate(ABSTRACTS), sep="\t", usecols=["Abstract", "Domain", "area"])
+    return table.apply(lambda column: column.str.strip())
+
+
+def treebank(part: str) -> list[str]:
+    """The sentences of the Penn Treebank's train, valid or test part, as prepared for language models."""
+    return list(lines(locate(f"ptb/ptb.{part}.txt.gz"), "utf-8"))
+
+
+def animals() -> pd.DataFrame:
+    """Whether each of 50 animals has each of 85 attributes."""
+    names, attributes = (np.loadtxt(locate(f"animals/{name}.txt"), str)[:, 1] for name in ("classes", "predicates"))
+    return pd.DataFrame(np.loadtxt(locate("animals/predicate-matrix-binary.txt")), names, attributes)
 
 
 def clustered(num_rows: int, dim: int, clusters: int, seed: int = 0) -> NDArray:

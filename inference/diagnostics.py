@@ -96,6 +96,8 @@ def diagnose(posterior: Posterior) -> Diagnosis:
         findings.append(_divergences(posterior))
     if "last_stick_occupied" in posterior.stats:
         findings.append(_truncation(posterior))
+    if "last_level_in_use" in posterior.stats:
+        findings.append(_depth(posterior))
     return Diagnosis(tuple(findings))
 
 
@@ -142,9 +144,19 @@ def _truncation(posterior: Posterior) -> Finding:
         share <= MAX_LAST_STICK,
         f"The last of {posterior.info['truncation']} sticks is occupied in {share:.1%} of draws "
         f"(limit {MAX_LAST_STICK:.0%}).",
-        "The truncation binds, so components may be undercounted. Leave `truncation` out or raise it, or lower "
+        "The truncation binds. Leave `branches` out or raise it."
+        if "branches" in posterior.info
+        else "The truncation binds, so components may be undercounted. Leave `truncation` out or raise it, or lower "
         "any discount.",
     )
+
+
+def _depth(posterior: Posterior) -> Finding:
+    share = posterior.stats["last_level_in_use"].mean()
+    fact = (
+        f"The last of {posterior.info['depth']} levels is in use in {share:.1%} of draws (limit {MAX_LAST_STICK:.0%})."
+    )
+    return _finding("depth", share <= MAX_LAST_STICK, fact, "The tree may be deeper. Raise `max_depth`.")
 
 
 def _descent(posterior: Posterior) -> list[Finding]:

@@ -4,17 +4,14 @@ import reprlib
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
-from stickbreak.models.base import InputError, require_count, require_positive
+from stickbreak.models.base import InputError, require_positive, settle_count
 
 GUIDES = ("conjugate", "mean-field", "low-rank", "full")
 
 
 def _settle_counts(method: Any, **least: int) -> None:
-    """Check the options that count, and turn NumPy integers into plain ones, which JSON can hold."""
     for name, smallest in least.items():
-        value = getattr(method, name)
-        require_count(name, value, smallest)
-        object.__setattr__(method, name, None if value is None else int(value))
+        settle_count(method, name, smallest)
 
 
 @dataclass(frozen=True)

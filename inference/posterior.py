@@ -47,6 +47,10 @@ class Posterior:
         """The quantities that diagnostics and comparisons judge."""
         return {name: self.quantities[name] for name in self.info.get("invariants", self.quantities)}
 
+    @property
+    def num_states(self) -> int:
+        return self.shape[0] * int(next(iter(self.states.values())).shape[1])
+
     def spaced_states(self, most: int) -> tuple[Arrays, NDArray]:
         """Up to `most` states spread evenly over the chains, and their positions among all flattened draws."""
         chains, kept = next(iter(self.states.values())).shape[:2]

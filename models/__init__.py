@@ -1,6 +1,7 @@
 """What is believed: NumPyro programs, their distributions and component families."""
 
 from stickbreak.models.base import InputError
+from stickbreak.models.buffet import IndianBuffet
 from stickbreak.models.chain.distributions import HiddenMarkov, LinearChain
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.families.autoregressive import Autoregressive
@@ -11,7 +12,9 @@ from stickbreak.models.families.gaussian import Gaussian, StudentT
 from stickbreak.models.families.product import Product
 from stickbreak.models.grouped import HDPMixture
 from stickbreak.models.hmm import HMM, InfiniteHMM
+from stickbreak.models.language import PitmanYorLM
 from stickbreak.models.mixture import DPMixture
+from stickbreak.models.nested import HLDA
 from stickbreak.models.rows import Rows
 from stickbreak.models.sticks import StickBreaking, expected_clusters
 from stickbreak.models.tagging.crf import LinearChainCRF
@@ -23,6 +26,7 @@ from stickbreak.models.vocabulary import Stream, Vocabulary
 
 __all__ = [
     "HDP",
+    "HLDA",
     "HMM",
     "LDA",
     "Autoregressive",
@@ -36,12 +40,14 @@ __all__ = [
     "HDPMixture",
     "HMMTagger",
     "HiddenMarkov",
+    "IndianBuffet",
     "InfiniteHMM",
     "InputError",
     "LinearChain",
     "LinearChainCRF",
     "Multinomial",
     "NegativeBinomial",
+    "PitmanYorLM",
     "Poisson",
     "Product",
     "Rows",

@@ -93,6 +93,15 @@ def require_count(name: str, value: Any, least: int = 1) -> None:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
+def settle_count(owner: Any, name: str, least: int, most: float = np.inf) -> None:
+    """Check a frozen dataclass's field, and turn a NumPy integer into a plain one, which JSON can hold."""
+    value = getattr(owner, name)
+    require_count(name, value, least)
+    if value is not None and value > most:
+        raise InputError(f"{name} is limited to {most}, not {value}")
+    object.__setattr__(owner, name, None if value is None else int(value))
+
+
 def require_positive(name: str, value: Any) -> None:
     """Refuse a setting unless it is left out or is finite and above zero throughout."""
     if value is None:

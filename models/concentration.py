@@ -37,6 +37,10 @@ def gamma_prior(shape: float, rate: float) -> dist.Distribution:
     return dist.Gamma(np.float64(shape), np.float64(rate), validate_args=False)
 
 
+def log_normal_prior(location: float, scale: float) -> dist.Distribution:
+    return dist.LogNormal(np.float64(location), np.float64(scale), validate_args=False)
+
+
 def resolve(setting: Any, default: dist.Distribution) -> Any:
     return default if setting is None else setting if is_learned(setting) else float(setting)
 

@@ -69,6 +69,13 @@ class StretchedDirichlet(dist.Distribution):  # type: ignore[misc]
         return self.coordinates(key, sample_log_dirichlet(weights_key, shapes))
 
 
+def posterior_coordinates(key: PRNGKeyArray, log_shapes: Float[Array, "K"], counts: Float[Array, "G K"]) -> Array:
+    """A draw of the site of `log_dirichlet`, given how often each weight was chosen."""
+    weights_key, key = jax.random.split(key)
+    log_weights = sample_log_dirichlet(weights_key, jnp.exp(log_shapes) + counts)
+    return StretchedDirichlet(log_shapes).coordinates(key, log_weights)
+
+
 def log_dirichlet(name: str, log_shapes: Float[Any, "*b K"], rows: int | None = None) -> Float[Array, "G K"]:
     """Log Dirichlet weights, through a NumPyro site. With `rows`, that many vectors share the shapes."""
     stretched = StretchedDirichlet(log_shapes)

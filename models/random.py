@@ -86,6 +86,12 @@ def log_gamma(key: PRNGKeyArray, shape: Float[ArrayLike, "*batch"]) -> Float[Arr
     return jnp.log(offset) + draw - jax.random.exponential(boost_key, shape.shape) / shape
 
 
+def log_gammas(shapes: Float[NDArray, "*b"], rng: np.random.Generator) -> Float[NDArray, "*b"]:
+    """`log_gamma` on the host."""
+    shrinkage = rng.standard_exponential(shapes.shape) / np.maximum(shapes, 1e-300)
+    return np.asarray(np.log(rng.standard_gamma(shapes + 1)) - shrinkage)
+
+
 def categorical(key: PRNGKeyArray, weights: Float[Array, "K N"]) -> Array:
     """One index for each column, in proportion to its weights, from a single uniform."""
     uniform = jax.random.uniform(key, weights.shape[1:])

@@ -16,7 +16,7 @@ from numpyro.distributions.util import promote_shapes, validate_sample
 from scipy import special
 
 from stickbreak.models.base import NDArray, cumulative
-from stickbreak.models.random import log_gamma
+from stickbreak.models.random import log_gamma, log_gammas
 
 DEFAULT_TRUNCATION = 32
 
@@ -27,7 +27,7 @@ def _log_weights(taken: Float[Array, "*b T-1"], left: Float[Array, "*b T-1"]) ->
     return jnp.concatenate([zero, cumulative(left.T).T], -1) + jnp.concatenate([taken, zero], -1)
 
 
-def _log_remaining(log_weights: Float[Array, "*b T"]) -> Float[Array, "*b T"]:
+def log_remaining(log_weights: Float[Array, "*b T"]) -> Float[Array, "*b T"]:
     """The log of the weight on each stick and all later ones."""
     if log_weights.shape[-1] > 64:  # slow to compile, but linear in the length
         return jax.lax.cumlogsumexp(log_weights, log_weights.ndim - 1, reverse=True)
@@ -63,7 +63,7 @@ class _BreakSticks(transforms.ParameterFreeTransform):  # type: ignore[misc]
 
     @jax.jit
     def _inverse(self, log_weights: Array) -> Array:
-        odds = log_weights[..., :-1] - _log_remaining(log_weights)[..., 1:]
+        odds = log_weights[..., :-1] - log_remaining(log_weights)[..., 1:]
         return jnp.where(odds < self._TINY, odds, jnp.log(jax.nn.softplus(jnp.maximum(odds, self._TINY))))
 
     @jax.jit
@@ -111,7 +111,7 @@ class StickBreaking(dist.Distribution):  # type: ignore[misc]
     @jax.jit
     def log_prob(self, value: Float[Array, "*b T"]) -> Float[Array, "*b"]:
         first, second = self._beta_shapes()
-        remaining = _log_remaining(value)
+        remaining = log_remaining(value)
         taken, left = value[..., :-1] - remaining[..., :-1], jnp.diff(remaining)
         normaliser = gammaln(first + second) - gammaln(first) - gammaln(second)
         return (first * taken + (second - 1) * left + normaliser).sum(-1)
@@ -141,7 +141,17 @@ def _later(counts: Float[Array, "*b T"]) -> Float[Array, "*b T-1"]:
     return cumulative(counts.T[:0:-1])[::-1].T
 
 
-def expected_clusters(concentration: Any, num_rows: int, discount: float = 0.0) -> Float[NDArray, "..."]:
+def draw_log_weights(
+    counts: Float[NDArray, "T"], concentration: float, discount: float, rng: np.random.Generator
+) -> Float[NDArray, "T"]:
+    """`StickBreaking.sample_posterior` on the host, where a new length needs no compiling."""
+    later = concentration + discount * np.arange(1, len(counts)) + counts[:0:-1].cumsum()[::-1]
+    parts = log_gammas(np.stack([1 - discount + counts[:-1], later]), rng)
+    taken, left = parts - np.logaddexp(*parts)
+    return np.asarray(np.r_[0, left.cumsum()] + np.r_[taken, 0])
+
+
+def expected_clusters(concentration: Any, num_rows: Any, discount: float = 0.0) -> Float[NDArray, "..."]:
     """The prior mean of the number of clusters among `num_rows` rows, without truncation."""
     alpha = np.asarray(concentration, float)
     if discount == 0:

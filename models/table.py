@@ -17,7 +17,7 @@ from stickbreak.models.base import InputError, NDArray
 from stickbreak.models.families.base import Family
 
 MAX_SPARSE_CELLS = 100_000_000
-_RESULT_NAME = re.compile(r"(fit_)*(cluster|state|uncertainty|log_density|change_probability)")
+_RESULT_NAME = re.compile(r"(fit_)*(cluster|state|uncertainty|log_density|change_probability|has_feature_\d+)")
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(.*[\s_.-])?(id|uid|key)|id[\s_.-].*|#|no\.?|nr\.?|index|idx|row[\s_.]?(names?|number|no)?|unnamed: \d+|)"
     r"|.*[a-z](Id|ID)"
@@ -72,7 +72,11 @@ class Schema:
         """For each column, why it would not be modelled unless asked for, or None."""
         frame, named = as_frame(data)
         reasons = {name: _reason_to_skip(frame[name], family, named and frame.shape[1] > 1) for name in frame}
-        if {"cluster", "uncertainty"} <= set(frame) or {"change_probability", "uncertainty"} <= set(frame):
+        if (
+            {"cluster", "uncertainty"} <= set(frame)
+            or {"change_probability", "uncertainty"} <= set(frame)
+            or "has_feature_0" in frame
+        ):
             reasons |= {name: "an earlier fit's result" for name in frame if _RESULT_NAME.fullmatch(name)}
         return reasons
 
@@ -133,6 +137,10 @@ class Schema:
                 owner = family.for_column(index)
                 refuse_cells(column, ~np.isnan(numbers) & ~owner.accepts(numbers), owner.expects)
         return values
+
+    def describe(self) -> str:
+        left_out = ", ".join(f"{name} ({reason})" for name, reason in self.left_out.items())
+        return f"Columns used: {', '.join(self.columns)}." + f" Left out: {left_out}." * bool(left_out)
 
     def decode(self, values: Float[NDArray, "N D"]) -> pd.DataFrame:
         frame = pd.DataFrame(values, columns=list(self.columns))

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jaxtyping import Array, Float, Int
 
 from stickbreak.models import concentration as settings
-from stickbreak.models.base import InputError, Module, require_count
+from stickbreak.models.base import InputError, Module, settle_count
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.dirichlet import log_dirichlet
 from stickbreak.models.sticks import DEFAULT_TRUNCATION, StickBreaking
@@ -82,7 +82,9 @@ class TopicProgram(Module):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class TopicModel(ABC):
+class CorpusModel:
+    """What flat and hierarchical topic models share."""
+
     doc_concentration: Any = None
     smoothing: Any = None
     vocabulary: Vocabulary = field(default_factory=Vocabulary)
@@ -95,6 +97,29 @@ class TopicModel(ABC):
                 "vocabulary must be Vocabulary(...); to name the columns of counts, use Corpus(counts, words)"
             )
 
+    def prepare(self, data: Any) -> Corpus:
+        """Check the documents and count their words."""
+        return self.vocabulary.build(data)
+
+    def _priors(self) -> dict[str, Any]:
+        return {
+            "doc_concentration": settings.resolve(self.doc_concentration, settings.gamma_prior(1, 0.1)),
+            "smoothing": settings.resolve(self.smoothing, settings.log_normal_prior(-3, 1.5)),
+        }
+
+    def _shown(self, *leading: str) -> str:
+        priors = (f"{name}={settings.show(setting)}" for name, setting in self._priors().items())
+        words = [f"vocabulary={self.vocabulary!r}"] * (self.vocabulary != Vocabulary())
+        return f"{type(self).__name__}({', '.join([*leading, *priors, *words])})"
+
+
+def simulate_counts(corpus: Corpus, chances: Float[Array, "D V"]) -> None:
+    """The site "obs": documents as long as those of the corpus."""
+    longest = int(corpus.lengths.max())
+    numpyro.sample("obs", dist.Multinomial(corpus.lengths, chances, total_count_max=longest, validate_args=False))
+
+
+class TopicModel(CorpusModel, ABC):
     @property
     @abstractmethod
     def size(self) -> int | None:
@@ -104,16 +129,7 @@ class TopicModel(ABC):
     def _concentration(self) -> Any: ...
 
     def program(self, truncation: int = DEFAULT_TRUNCATION) -> TopicProgram:
-        return TopicProgram(
-            self._concentration(),
-            settings.resolve(self.doc_concentration, settings.gamma_prior(1, 0.1)),
-            settings.resolve(self.smoothing, dist.LogNormal(np.float64(-3), np.float64(1.5), validate_args=False)),
-            self.size or truncation,
-        )
-
-    def prepare(self, data: Any) -> Corpus:
-        """Check the documents and count their words."""
-        return self.vocabulary.build(data)
+        return TopicProgram(self._concentration(), truncation=self.size or truncation, **self._priors())
 
     def __call__(self, data: Any, simulate: bool = False) -> None:
         """The NumPyro program, with tokens' topics summed out. `simulate` draws counts like `data` as site "obs"."""
@@ -123,25 +139,7 @@ class TopicModel(ABC):
         numpyro.deterministic("doc_topics", doc_topics)
         numpyro.deterministic("topics", topics)
         if simulate:
-            longest = int(corpus.lengths.max())
-            chances = doc_topics @ topics
-            numpyro.sample(
-                "obs", dist.Multinomial(corpus.lengths, chances, total_count_max=longest, validate_args=False)
-            )
-
-    def _shown(self, *leading: str) -> str:
-        program = self.program()
-        priors = (f"{name}={settings.show(getattr(program, name))}" for name in ("doc_concentration", "smoothing"))
-        words = [f"vocabulary={self.vocabulary!r}"] * (self.vocabulary != Vocabulary())
-        return f"{type(self).__name__}({', '.join([*leading, *priors, *words])})"
-
-
-def _settle_size(model: TopicModel, name: str, least: int) -> None:
-    size = getattr(model, name)
-    require_count(name, size, least)
-    if size is not None and size > MAX_TOPICS:
-        raise InputError(f"{name} is limited to {MAX_TOPICS}, not {size}")
-    object.__setattr__(model, name, size and int(size))
+            simulate_counts(corpus, doc_topics @ topics)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -165,7 +163,7 @@ class HDP(TopicModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         settings.check("concentration", self.concentration)
-        _settle_size(self, "truncation", 2)
+        settle_count(self, "truncation", 2, MAX_TOPICS)
 
     @property
     def size(self) -> int | None:
@@ -192,7 +190,7 @@ class LDA(TopicModel):
         super().__post_init__()
         if self.num_topics is None:
             raise InputError("LDA needs num_topics; HDP() does not")
-        _settle_size(self, "num_topics", 1)
+        settle_count(self, "num_topics", 1, MAX_TOPICS)
 
     @property
     def size(self) -> int:

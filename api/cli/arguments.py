@@ -57,11 +57,19 @@ def parser() -> argparse.ArgumentParser:
     for name, summary in (
         ("hdp", "find topics in documents, and their number"),
         ("lda", "find a given number of topics"),
+        ("hlda", "find a tree of topics"),
     ):
         topics = command(models, name, summary, outputs.replace("labels", "documents"))
         _file_arguments(topics, documents=True)
-        _topic_arguments(topics, fixed=name == "lda")
+        _topic_arguments(topics, name)
         _inference_arguments(topics)
+    _language_arguments(command(models, "lm", "learn an n-gram language model", outputs.replace("labels", "levels")))
+    buffet = command(
+        models, "ibp", "find the latent features of a table's rows", outputs.replace("labels", "rows' features")
+    )
+    _file_arguments(buffet, documents=False)
+    _buffet_arguments(buffet)
+    _inference_arguments(buffet)
 
     crf = commands.add_parser("crf", help="train and run a tagger, on CRF++'s files and flags")
     actions = crf.add_subparsers(dest="command", required=True, metavar="ACTION")
@@ -71,11 +79,22 @@ def parser() -> argparse.ArgumentParser:
     predict = command(
         commands,
         "predict",
-        "label new rows, sequences or documents with a saved fit",
+        "label or score new rows, sequences or texts with a saved fit",
         "a table file; without it, CSV on standard output",
     )
     predict.add_argument("fit", type=Path, metavar="FIT", help="a saved fit (.nc)")
     _file_arguments(predict, documents=True)
+
+    perplexity = command(commands, "perplexity", "score new text with a saved language or topic model", None)
+    perplexity.add_argument("fit", type=Path, metavar="FIT", help="a saved fit (.nc)")
+    _file_arguments(perplexity, documents=True)
+
+    generate = command(commands, "generate", "draw sentences from a saved language model", None)
+    generate.add_argument("fit", type=Path, metavar="FIT", help="a saved fit (.nc)")
+    generate.add_argument("-n", "--count", type=int, default=10, metavar="N", help="default: %(default)s")
+    generate.add_argument("--prefix", default="", metavar="TEXT", help="how each sentence starts")
+    generate.add_argument("--max-tokens", type=int, default=500, metavar="N", help="default: %(default)s")
+    generate.add_argument("--seed", type=int, default=0, metavar="N")
 
     compare = command(commands, "compare", "compare saved fits of the same data", "an HTML report")
     compare.add_argument("fits", type=Path, nargs="+", metavar="FIT", help="two or more saved fits")
@@ -97,13 +116,17 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def _file_arguments(sub: argparse.ArgumentParser, documents: bool) -> None:
+def _file_arguments(sub: argparse.ArgumentParser, documents: bool, sentences: bool = False) -> None:
     others = "; or text with a document a line, a folder of texts, LDA-C, UCI or Matrix Market" * documents
+    others += "; or text with a sentence a line" * sentences
     sub.add_argument("file", type=Path, metavar="FILE", help=f"a CSV, TSV, Excel or Parquet file{others}")
     group = sub.add_argument_group("reading (worked out from the file unless given)")
-    if documents:
-        group.add_argument("--format", choices=("lines", "table", "ldac", "uci", "mm"), help="of documents")
+    if documents or sentences:
+        group.add_argument(
+            "--format", choices=("lines", "table", *("ldac", "uci", "mm") * documents), help="of the text"
+        )
         group.add_argument("--column", metavar="NAME", help="the column of a table that holds the text")
+    if documents:
         group.add_argument("--words", type=Path, metavar="FILE", help="for counts, the word of each number, one a line")
     group.add_argument("--delimiter", metavar="CHARACTER", type=lambda text: "\t" if text in ("tab", r"\t") else text)
     group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
@@ -114,11 +137,15 @@ def _file_arguments(sub: argparse.ArgumentParser, documents: bool) -> None:
     group.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="default: UTF-8")
 
 
-def _column_arguments(group: Any, families: tuple[str, ...], default: str) -> None:
+def _choice_of_columns(group: Any) -> None:
     group.add_argument(
         "--columns", **_NAMES, help="the columns to model (default: all that suit the family, but no identifiers)"
     )
     group.add_argument("--exclude", **_NAMES, help="columns to leave out")
+
+
+def _column_arguments(group: Any, families: tuple[str, ...], default: str) -> None:
+    _choice_of_columns(group)
     group.add_argument(
         "--family",
         choices=families,
@@ -175,16 +202,50 @@ def _stick_arguments(prior: Any, group: Any) -> None:
     prior.add_argument("--concentration", type=float, metavar="X", help="fix the concentration (default: learned)")
 
 
-def _topic_arguments(sub: argparse.ArgumentParser, fixed: bool) -> None:
-    group = sub.add_argument_group("model")
-    if fixed:
-        group.add_argument("--topics", type=int, required=True, metavar="N", help="the number of topics")
-    else:
-        _stick_arguments(group, group)
-    for name in ("doc-concentration", "smoothing"):
+def _learned_arguments(group: Any, *names: str) -> None:
+    for name in names:
         group.add_argument(f"--{name}", type=float, metavar="X", help="fix it (default: learned)")
-    group.add_argument("--stream", action="store_true", help="fit by SVI without holding the documents in memory")
-    _map_argument(group)
+
+
+def _language_arguments(sub: argparse.ArgumentParser) -> None:
+    _file_arguments(sub, documents=False, sentences=True)
+    group = sub.add_argument_group("model")
+    group.add_argument("--order", type=int, default=3, metavar="N", help="the length of the n-grams (default: 3)")
+    group.add_argument("--unit", choices=("words", "characters"), default="words", help="default: words, cut at spaces")
+    group.add_argument("--min-count", type=int, default=1, metavar="N", help="a rarer token becomes <unk>")
+    _learned_arguments(group, "discount", "strength")
+    group = sub.add_argument_group("inference (chosen by the diagnostics unless given)")
+    group.add_argument("--method", choices=("gibbs",), action="append", default=[])
+    _method_arguments(group, ("chains", "draws", "warmup"), ())
+
+
+def _buffet_arguments(sub: argparse.ArgumentParser) -> None:
+    group = sub.add_argument_group("model")
+    _choice_of_columns(group)
+    group.add_argument("--likelihood", choices=("gaussian", "binary"), help="default: binary if all cells are 0 or 1")
+    _stick_arguments(group, group)
+    _learned_arguments(group, "signal", "noise")
+
+
+def depth(text: str) -> int | str:
+    return text if text == "auto" else int(text)
+
+
+def _topic_arguments(sub: argparse.ArgumentParser, model: str) -> None:
+    group = sub.add_argument_group("model")
+    if model == "hlda":
+        group.add_argument("--depth", type=depth, default=3, metavar="N", help="the levels (default: 3), or auto")
+        group.add_argument("--max-depth", type=int, metavar="N", help="for --depth auto (default: 8)")
+        group.add_argument("--branches", type=int, metavar="N", help="a node's sticks under NUTS and SVI")
+        _learned_arguments(group, "concentration")
+    else:
+        if model == "lda":
+            group.add_argument("--topics", type=int, required=True, metavar="N", help="the number of topics")
+        else:
+            _stick_arguments(group, group)
+        group.add_argument("--stream", action="store_true", help="fit by SVI without holding the documents in memory")
+        _map_argument(group)
+    _learned_arguments(group, "doc-concentration", "smoothing")
     group = sub.add_argument_group("vocabulary")
     group.add_argument(
         "--stop-words", metavar="LIST", help="english, none or a file (default: text loses English ones and numbers)"
@@ -285,4 +346,5 @@ def _method_arguments(group: Any, counts: tuple[str, ...], guides: tuple[str, ..
     group.add_argument("--seed", type=int, default=0, metavar="N")
     for name in counts:
         group.add_argument(f"--{name}", type=int, metavar="N")
-    group.add_argument("--guide", choices=guides)
+    if guides:
+        group.add_argument("--guide", choices=guides)

@@ -13,7 +13,7 @@ import jax
 import platformdirs
 
 from stickbreak import models
-from stickbreak.cli import mixtures, printing, sequences, taggers, topics
+from stickbreak.cli import features, language, mixtures, printing, sequences, taggers, topics
 from stickbreak.cli.jobs import Job, with_results
 from stickbreak.cli.kinds import kind_of
 from stickbreak.cli.outputs import check_outputs, note, write_outputs, write_report
@@ -24,6 +24,7 @@ from stickbreak.io import tagged
 from stickbreak.io.export import TABLE_ENDINGS, write_table, write_text
 from stickbreak.io.fits import load
 from stickbreak.io.tables import Table
+from stickbreak.language_fit import LanguageFit
 from stickbreak.models.base import InputError
 from stickbreak.tagger_fit import TaggerFit
 
@@ -33,7 +34,9 @@ _METHOD_OPTIONS = ("chains", "draws", "warmup", "steps", "batch_size", "guide", 
 def run(options: Namespace) -> None:
     _keep_compiled_code()
     commands = {"fit": _fit, "predict": _predict, "compare": _compare, "report": _report, "demo": _demo}
-    (commands | {"learn": _learn, "test": _test})[options.command](options)
+    (commands | {"learn": _learn, "test": _test, "perplexity": _perplexity, "generate": _generate})[options.command](
+        options
+    )
 
 
 def _keep_compiled_code() -> None:
@@ -46,7 +49,8 @@ def _keep_compiled_code() -> None:
 
 
 def _fit(options: Namespace) -> None:
-    kind = {"hdp": topics, "lda": topics, "hmm": sequences}.get(options.model, mixtures)
+    kinds = {"hdp": topics, "lda": topics, "hlda": topics, "hmm": sequences, "lm": language, "ibp": features}
+    kind = kinds.get(options.model, mixtures)
     check_outputs(options.output, _inputs(options), (".nc", ".html", *TABLE_ENDINGS), kind.TABLES)
     if len(set(options.method)) > 1 and any(path.suffix.lower() == ".nc" for path in options.output):
         raise InputError("a .nc file holds one fit; give a folder to save several methods")
@@ -106,6 +110,27 @@ def _predict(options: Namespace) -> None:
         printing.show_json(results)
     elif not options.output:
         write_text(labelled, sys.stdout)
+
+
+def _perplexity(options: Namespace) -> None:
+    fitted = load(options.fit)
+    if (kind := kind_of(fitted)) not in (language, topics):
+        raise InputError(f"{options.fit} is not a language or topic model")
+    found = kind.perplexity(fitted, options)
+    if options.json:
+        printing.show_json(found)
+    else:
+        print("Perplexity {perplexity:.2f} over {tokens:,} tokens; {unseen:,} unseen ones left out".format(**found))
+
+
+def _generate(options: Namespace) -> None:
+    if not isinstance(fitted := load(options.fit), LanguageFit):
+        raise InputError(f"{options.fit} is not a language model")
+    sentences = fitted.generate(options.count, options.prefix, seed=options.seed, max_tokens=options.max_tokens)
+    if options.json:
+        printing.show_json({"sentences": sentences})
+    else:
+        print(*sentences, sep="\n")
 
 
 def _learn(options: Namespace) -> None:

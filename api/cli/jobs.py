@@ -8,7 +8,7 @@ import pandas as pd
 
 from stickbreak.inference.methods import Method
 from stickbreak.io import tables
-from stickbreak.models.base import InputError, NDArray
+from stickbreak.models.base import InputError
 
 
 class Job(NamedTuple):
@@ -30,7 +30,7 @@ def refuse_options(options: Namespace, names: Sequence[str], subject: str) -> No
         raise InputError(f"--{given[0]} does not apply to {subject}")
 
 
-def with_results(table: pd.DataFrame, results: Mapping[str, NDArray]) -> pd.DataFrame:
+def with_results(table: pd.DataFrame, results: Mapping[str, Any]) -> pd.DataFrame:
     """The user's table with result columns added, under names that replace none of its own."""
     prefix = ""
     while any(prefix + name in table for name in results):

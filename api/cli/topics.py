@@ -9,16 +9,21 @@ import pandas as pd
 
 from stickbreak import models, wording
 from stickbreak.cli.jobs import Job, read_table, refuse_options, with_results
+from stickbreak.corpus_fit import CorpusFit
+from stickbreak.inference.methods import Gibbs
+from stickbreak.inference.nested.engine import TreeEngine
+from stickbreak.inference.sweeping import run as sweeping
 from stickbreak.inference.topics.run import check_method, default_method
 from stickbreak.io.corpora import find_format, folder_files, read_corpus, text_column
 from stickbreak.io.lines import lines
 from stickbreak.topic_fit import TopicFit
+from stickbreak.tree_fit import TreeFit
 
 TABLES = ("documents.csv", "topics.csv")
 _PRINTED_TOPICS, _PRINTED_WORDS = 20, 8
 
 
-def _read(options: Namespace, stream: bool, fitted_column: str | None = None) -> tuple[Any, pd.DataFrame]:
+def read_documents(options: Namespace, stream: bool, fitted_column: str | None = None) -> tuple[Any, pd.DataFrame]:
     """The documents, and what an exported table says of each besides the results."""
     file = options.file.expanduser()
     if find_format(file, options.format, options.column, options.encoding) == "table":
@@ -46,12 +51,20 @@ def job(options: Namespace) -> Job:
         "smoothing": options.smoothing,
         "vocabulary": models.Vocabulary(stop_words, *limits, lowercase=not options.keep_case),
     }
+    if options.model == "hlda":
+        depth = None if options.depth == "auto" else options.depth
+        tree = models.HLDA(
+            depth, options.concentration, max_depth=options.max_depth, branches=options.branches, **shared
+        )
+        data, rows = read_documents(options, stream=False)
+        corpus = tree.prepare(data)
+        return Job(tree, corpus, rows, Gibbs(), partial(sweeping.check_method, TreeEngine(tree, corpus)))
     model = (
         models.LDA(options.topics, **shared)
         if options.model == "lda"
         else models.HDP(options.concentration, truncation=options.truncation, **shared)
     )
-    data, rows = _read(options, options.stream)
+    data, rows = read_documents(options, options.stream)
     corpus = model.prepare(data)
     return Job(model, corpus, rows, default_method(corpus), partial(check_method, model, corpus))
 
@@ -60,33 +73,41 @@ def _numbered(rows: pd.DataFrame, count: int) -> pd.DataFrame:
     return rows if len(rows.columns) else pd.DataFrame({"document": range(count)})
 
 
-def tables(fit: TopicFit, rows: pd.DataFrame) -> list[pd.DataFrame]:
+def tables(fit: CorpusFit[Any, Any], rows: pd.DataFrame) -> list[pd.DataFrame]:
     documents = fit.document_table()
     results = {name: documents[name].to_numpy() for name in documents}
     return [with_results(_numbered(rows, len(documents)), results), fit.topic_table().reset_index()]
 
 
-def predict(fit: TopicFit, options: Namespace) -> tuple[pd.DataFrame, dict[str, Any]]:
-    data, rows = _read(options, False, fit.lexicon.column)
+def predict(fit: CorpusFit[Any, Any], options: Namespace) -> tuple[pd.DataFrame, dict[str, Any]]:
+    data, rows = read_documents(options, False, fit.lexicon.column)
     documents = fit.document_table(data)
     if unseen := documents["unseen"].sum():
         print(f"{unseen:,} tokens are of words unseen in the fit, and were left out", file=sys.stderr)
     return _numbered(rows, len(documents)), {name: documents[name].to_numpy() for name in documents}
 
 
-def findings(fit: TopicFit) -> list[str | pd.DataFrame]:
-    shown = (
-        fit.topic_table(_PRINTED_WORDS)[["weight", "stability", "words"]]
-        .iloc[fit.stable_first[:_PRINTED_TOPICS]]
-        .reset_index()
-    )
+def perplexity(fit: CorpusFit[Any, Any], options: Namespace) -> dict[str, Any]:
+    found = fit.perplexity(read_documents(options, False, fit.lexicon.column)[0])
+    return {"perplexity": found.per_token, "tokens": found.tokens, "unseen": found.unseen}
+
+
+def findings(fit: TopicFit | TreeFit) -> list[str | pd.DataFrame]:
+    table = fit.topic_table(_PRINTED_WORDS)
+    if isinstance(fit, TreeFit):
+        table["words"] = [". " * level + words for level, words in zip(table["level"], table["words"], strict=True)]
+        heading, shown = wording.tree_size(fit), table[["documents", "stability", "words"]].iloc[fit.outline()]
+    else:
+        heading = wording.topic_count(fit)
+        shown = table[["weight", "stability", "words"]].iloc[fit.stable_first[:_PRINTED_TOPICS]]
+    shown = shown.reset_index()
     shown["words"] = shown["words"].str.ljust(shown["words"].str.len().max())
     left = fit.num_topics - len(shown)
     note = f"{left:,} lighter or unstable topics are in topics.csv of an output folder."
-    return [wording.topic_count(fit), shown.round({"weight": 4, "stability": 2}), *[note] * (left > 0)]
+    return [heading, shown.round({"weight": 4, "stability": 2}), *[note] * (left > 0)]
 
 
-def data_json(fit: TopicFit) -> dict[str, Any]:
+def data_json(fit: CorpusFit[Any, Any]) -> dict[str, Any]:
     own = fit.lexicon
     return {
         "documents": own.num_documents,
@@ -96,7 +117,7 @@ def data_json(fit: TopicFit) -> dict[str, Any]:
     }
 
 
-def fit_json(fit: TopicFit) -> dict[str, Any]:
+def fit_json(fit: CorpusFit[Any, Any]) -> dict[str, Any]:
     return {
         "num_topics": fit.num_topics,
         "topics": fit.topic_table().assign(words=fit.top_words()).reset_index().to_dict("records"),

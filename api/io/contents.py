@@ -9,20 +9,26 @@ import pandas as pd
 from scipy import sparse
 
 from stickbreak.component_fit import ComponentFit
+from stickbreak.corpus_fit import CorpusFit, Lexicon, corpus_fingerprint
+from stickbreak.feature_fit import FeatureFit
 from stickbreak.function_fit import FunctionFit
 from stickbreak.grouped_fit import GroupedFit
 from stickbreak.inference.function import Function, Invariants
 from stickbreak.inference.markov.segmentation import Segmentation
 from stickbreak.inference.mixture.clusters import Clustering
+from stickbreak.inference.nested.summary import Summary
 from stickbreak.inference.posterior import Arrays
 from stickbreak.inference.topics.alignment import Alignment
 from stickbreak.io import specs
+from stickbreak.language_fit import LanguageFit
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import InputError
+from stickbreak.models.buffet import Matrix
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.hierarchy import Grouping
 from stickbreak.models.markov import PreparedMarkov
 from stickbreak.models.mixture import Groups, PreparedMixture
+from stickbreak.models.ngrams import NGrams
 from stickbreak.models.sequences import Layout
 from stickbreak.models.table import Schema
 from stickbreak.models.tagging.attributes import Macro, Rule
@@ -31,13 +37,21 @@ from stickbreak.models.tagging.weights import WeightIndex
 from stickbreak.results import Fit, Run, fingerprint
 from stickbreak.sequence_fit import SequenceFit
 from stickbreak.tagger_fit import Fitted, TaggerFit
-from stickbreak.topic_fit import Lexicon, TopicFit, corpus_fingerprint
+from stickbreak.topic_fit import TopicFit
+from stickbreak.tree_fit import TreeFit
 
 
 def contents(fit: Fit) -> tuple[dict[str, Any], dict[str, Arrays]]:
     """Entries of the JSON header, and groups of arrays."""
-    if isinstance(fit, TopicFit):
+    if isinstance(fit, CorpusFit):
         return _topic_contents(fit)
+    if isinstance(fit, LanguageFit):
+        own = {"words": fit.ngrams.words, "order": fit.ngrams.order, "unit": fit.unit} | _specs(model=fit.model)
+        return {"language": own}, {"sentences": {"tokens": fit.ngrams.tokens}}
+    if isinstance(fit, FeatureFit):
+        own = {"schema": asdict(fit.matrix.schema), "binary": fit.matrix.binary} | _specs(model=fit.model)
+        units = {"origin": fit.matrix.origin, "scale": fit.matrix.scale}
+        return {"buffet": own}, {"units": units, "alignment": fit.alignment._asdict()}
     if isinstance(fit, TaggerFit):
         return _tagger_contents(fit)
     if not isinstance(fit, MixtureFit | SequenceFit):
@@ -61,7 +75,7 @@ def _specs(**objects: Any) -> dict[str, Any]:
         return {}
 
 
-def _topic_contents(fit: TopicFit) -> tuple[dict[str, Any], dict[str, Arrays]]:
+def _topic_contents(fit: CorpusFit[Any, Any]) -> tuple[dict[str, Any], dict[str, Arrays]]:
     saved = fit.lexicon._asdict()
     options, arrays = saved.pop("options"), {"frequencies": saved.pop("frequencies")}
     plain = replace(options, tokeniser=None)
@@ -70,7 +84,10 @@ def _topic_contents(fit: TopicFit) -> tuple[dict[str, Any], dict[str, Arrays]]:
     if fit.has_documents and not fit.corpus.streamed:
         saved["titles"] = fit.corpus.titles
         arrays |= {name: getattr(fit.corpus.counts, name) for name in ("data", "indices", "indptr")}
-    return {"topics": saved}, {"corpus": arrays, "alignment": fit.alignment._asdict()}
+    return {"tree" if isinstance(fit, TreeFit) else "topics": saved}, {
+        "corpus": arrays,
+        "alignment": fit.alignment._asdict(),
+    }
 
 
 def _tagger_contents(fit: TaggerFit) -> tuple[dict[str, Any], dict[str, Arrays]]:
@@ -110,7 +127,17 @@ def rebuild(run: Run, header: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
     if "tagger" in header:
         return _rebuild_tagger(run, header["tagger"], groups["tagger"])
     if "topics" in header:
-        return _rebuild_topics(run, header["topics"], groups)
+        return _rebuild_topics(run, header["topics"], groups, TopicFit, Alignment)
+    if "tree" in header:
+        return _rebuild_topics(run, header["tree"], groups, TreeFit, Summary)
+    if saved := header.get("language"):
+        ngrams = NGrams(groups["sentences"]["tokens"], saved["words"], saved["order"])
+        return LanguageFit(run, ngrams, saved["unit"], specs.decode(saved.get("model")))
+    if saved := header.get("buffet"):
+        matrix = Matrix(_schema(saved), groups["observed_data"]["obs"], saved["binary"], **groups["units"])
+        buffet = FeatureFit(run, matrix, specs.decode(saved.get("model")))
+        buffet.alignment = Alignment(**groups["alignment"])
+        return buffet
     if "sequences" in header:
         return _rebuild_sequences(run, header["sequences"], groups)
     if "mixture" not in header:
@@ -146,7 +173,7 @@ def _lost_tokeniser(_: str) -> NoReturn:
     raise InputError("this fit has its own tokeniser: give lists of words, or open the file with load(path, model=...)")
 
 
-def _rebuild_topics(run: Run, saved: dict[str, Any], groups: dict[str, Arrays]) -> TopicFit:
+def _rebuild_topics(run: Run, saved: dict[str, Any], groups: dict[str, Arrays], kind: Any, aligned: Any) -> Fit:
     options, arrays, corpus = specs.decode(saved["options"]), groups["corpus"], None
     options = replace(options, tokeniser=_lost_tokeniser) if saved["own_tokeniser"] else options
     lexicon = Lexicon._make((saved | arrays | {"options": options})[name] for name in Lexicon._fields)
@@ -156,8 +183,8 @@ def _rebuild_topics(run: Run, saved: dict[str, Any], groups: dict[str, Arrays]) 
         counts.check_format()
         corpus = Corpus(counts, lexicon.words if lexicon.named else None, saved["titles"])
     model = replace(specs.decode(saved["model"]), vocabulary=options) if "model" in saved else None
-    fit = TopicFit(run, lexicon, corpus, model)
-    fit.alignment = Alignment(**groups["alignment"])
+    fit: CorpusFit[Any, Any] = kind(run, lexicon, corpus, model)
+    fit.alignment = aligned(**groups["alignment"])
     return fit
 
 
@@ -174,9 +201,9 @@ def reunite(fit: Fit, model: Any, data: Any, invariants: Invariants) -> Fit:
         raise InputError(f"the file was fitted with {fit.run.model_name}, not {model!r}")
     if isinstance(fit, ComponentFit) and model is not None and not fit.has_model:
         fit.attach(model)
-    if isinstance(fit, TaggerFit):
+    if isinstance(fit, TaggerFit | LanguageFit | FeatureFit):
         fit.model = fit.model or model
-    if isinstance(fit, TopicFit):
+    if isinstance(fit, CorpusFit):
         if model is not None:
             fit.attach(model)
         if data is not None and not fit.has_documents:

@@ -65,6 +65,10 @@ def read_corpus(
     return pd.Series(list(documents()), list(files) or None, object).str.strip()
 
 
+def names_table(source: Path) -> bool:
+    return bool(_TABLE_NAME.fullmatch(source.name))
+
+
 def find_format(source: Path, given: str | None, column: str | None, encoding: str) -> str:
     if given not in (None, *FORMATS):
         raise InputError(f"format must be one of {', '.join(FORMATS)}, not {given!r}")
@@ -72,7 +76,7 @@ def find_format(source: Path, given: str | None, column: str | None, encoding: s
         return "folder"
     if not source.is_file():
         raise InputError(f"{source}: no such file or folder")
-    if given or column or _TABLE_NAME.fullmatch(source.name):
+    if given or column or names_table(source):
         return given or "table"
     top = list(islice(filter(str.strip, lines(source, encoding)), _SNIFFED_LINES))
     if not top:

@@ -20,6 +20,7 @@ _DATACLASSES: dict[str, Any] = {
         *(models.HDPMixture, Hierarchy, models.HDP, models.LDA, models.Vocabulary),
         *(models.InfiniteHMM, models.HMM, MarkovProgram, models.Autoregressive),
         *(MAP, models.LinearChainCRF, models.HMMTagger, models.Template),
+        *(models.HLDA, models.PitmanYorLM, models.IndianBuffet),
     )
 }
 _PRIORS: dict[str, Any] = {
@@ -32,6 +33,7 @@ _PRIORS: dict[str, Any] = {
         dist.HalfNormal,
         dist.HalfCauchy,
         dist.InverseGamma,
+        dist.Pareto,
         dist.Uniform,
     )
 }

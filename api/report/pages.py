@@ -12,7 +12,7 @@ from stickbreak.comparison import Comparison
 from stickbreak.inference import comparison as judging
 from stickbreak.inference.posterior import SAMPLERS
 from stickbreak.plots import posterior as plots
-from stickbreak.report import mixture, sequences, taggers, topics
+from stickbreak.report import features, language, mixture, sequences, taggers, topics, tree
 from stickbreak.report.blocks import Block, Section, picture, table, write_page
 from stickbreak.results import FilePath, Fit
 
@@ -30,15 +30,19 @@ def write_fit_report(fit: Fit, path: FilePath, layout: str = "tsne", held_out: A
         headline += " This is a point estimate: it leaves out the uncertainty of the weights." * (fit.method == "map")
     sections = [
         *mixture.findings(fits),
-        *sequences.findings(fits),
-        *topics.findings(fits, layout),
-        *taggers.findings(fits, held_out),
+        *_findings(fits, layout, held_out),
         *([] if fit.method == "map" else [_summary(fit)]),
         *mixture.checks(fit),
         _diagnostics(fits),
     ]
     title = "Point estimate" if fit.method == "map" else f"Posterior by {fit.title}"
     return write_page(path, title=title, facts=_facts(fits), headline=headline, good=not problems, sections=sections)
+
+
+def _findings(fits: Mapping[str, Fit], layout: str, held_out: Any) -> list[Section]:
+    """Of every model but the mixture, whose sections go to several places."""
+    plain = (section for kind in (sequences, tree, language, features) for section in kind.findings(fits))
+    return [*plain, *topics.findings(fits, layout), *taggers.findings(fits, held_out)]
 
 
 def _summary(fit: Fit) -> Section:
@@ -87,9 +91,7 @@ def write_comparison_report(comparison: Comparison, path: FilePath, layout: str 
         _agreement(comparison),
         ("Prediction and time", scores),
         *found[1:],
-        *sequences.findings(fits),
-        *topics.findings(fits, layout),
-        *taggers.findings(fits, comparison.held_out_data),
+        *_findings(fits, layout, comparison.held_out_data),
     ]
     sections += [*mixture.checks(fits[reference]), _diagnostics(fits)]
     title = f"{' and '.join(others)} compared with {reference}"

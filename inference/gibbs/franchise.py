@@ -12,7 +12,9 @@ from jax.scipy.special import digamma
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from stickbreak.inference.gibbs.scalars import lattice_step, log_scale_prior
+from stickbreak.models.base import NDArray
 from stickbreak.models.concentration import is_learned
+from stickbreak.models.random import log_gammas
 from stickbreak.models.sticks import StickBreaking
 
 _LATTICE_STEPS = 6
@@ -48,6 +50,19 @@ def expected_tables(
         customers > 0, 1 + shapes * (digamma(shapes + jnp.maximum(customers, 1)) - digamma(shapes + 1)), 0
     )
     return tables if part is None else jnp.where(part < shapes, tables * part / shapes, tables)
+
+
+def draw_tables(customers: Float[NDArray, "C"], shape: float, rng: np.random.Generator) -> int:
+    """The sum of `count_tables` over cells of one shape, on the host. Their i-th customers share one binomial draw."""
+    with_more = np.bincount(customers.astype(int))[:0:-1].cumsum()[::-1]
+    return int(rng.binomial(with_more, shape / (shape + np.arange(len(with_more)))).sum())
+
+
+def draw_rate(strength: float, customers: Float[NDArray, "G"], rng: np.random.Generator) -> float:
+    """What these restaurants add to the rate of `redraw_concentrations`."""
+    customers = customers[customers > 0]
+    own = log_gammas(np.full(len(customers), strength), rng)
+    return float(np.logaddexp(0, np.log(rng.standard_gamma(customers)) - own).sum())
 
 
 def redraw_concentrations(

@@ -7,13 +7,12 @@ costs as much as its word has topics, however many there are in all.
 
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
 from stickbreak.inference.gibbs import jumps
-from stickbreak.inference.gibbs.word_lists import STRIDE, WordTopics, add_one, find, take_one, uniform
+from stickbreak.inference.gibbs.word_lists import STRIDE, WordTopics, add_one, find, kernel, take_one, uniform
 from stickbreak.models.base import NDArray
 from stickbreak.models.corpus import Tokens
 from stickbreak.models.random import GOLDEN
@@ -74,7 +73,7 @@ def fold_in(
     return labels
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)  # type: ignore[untyped-decorator]
+@kernel
 def _sweep(
     starts: NDArray,
     words: NDArray,

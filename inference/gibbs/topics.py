@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy.special import gammaln
 
-from stickbreak.inference.gibbs.franchise import redraw_concentrations, redraw_top_concentration
+from stickbreak.inference.gibbs.franchise import draw_rate, draw_tables, redraw_concentrations, redraw_top_concentration
 from stickbreak.inference.gibbs.ordering import reorder
 from stickbreak.inference.gibbs.tokens import UNASSIGNED, sweep, tally
 from stickbreak.inference.gibbs.word_lists import WordTopics
@@ -96,18 +96,6 @@ def compile_ahead(program: TopicProgram) -> None:
     in_parallel(lambda job: job(), jobs, Progress())
 
 
-def log_gammas(shapes: Float[NDArray, "*b"], rng: np.random.Generator) -> Float[NDArray, "*b"]:
-    """Logs of Gamma(shape, 1) draws on the host, exact however small the shape."""
-    shrinkage = rng.standard_exponential(shapes.shape) / np.maximum(shapes, 1e-300)
-    return np.asarray(np.log(rng.standard_gamma(shapes + 1)) - shrinkage)
-
-
-def _rate(strength: float, customers: NDArray, rng: np.random.Generator) -> float:
-    customers = customers[customers > 0]
-    own = log_gammas(np.full(len(customers), strength), rng)
-    return float(np.logaddexp(0, np.log(rng.standard_gamma(customers)) - own).sum())
-
-
 def word_log_evidence(counts: Float[NDArray, "C"], totals: Float[NDArray, "T"], smoothing: float, words: int) -> float:
     """The log probability of the words given their topics, from the words-by-topics counts that are not zero."""
     cells = gammaln(counts + smoothing).sum() - len(counts) * gammaln(smoothing)
@@ -153,14 +141,12 @@ class Chain:
         if not seat:
             return
         shared, size = self.shared, len(self.corpus.words)
-        # A topic's words are a restaurant too, and cells of equal count share one binomial draw for each customer.
-        with_more = np.bincount(self.words.counts.astype(int))[:0:-1].cumsum()[::-1]
-        word_tables = self.rng.binomial(with_more, shared.smoothing / (shared.smoothing + np.arange(len(with_more))))
+        word_tables = draw_tables(self.words.counts, shared.smoothing, self.rng)  # a topic's words are a restaurant too
         rates = (
-            _rate(shared.doc_concentration, self.corpus.lengths, self.rng),
-            size * _rate(size * shared.smoothing, self.words.totals, self.rng),
+            draw_rate(shared.doc_concentration, self.corpus.lengths, self.rng),
+            size * draw_rate(size * shared.smoothing, self.words.totals, self.rng),
         )
-        seating = Seating(tables, np.array([tables.sum(), word_tables.sum()]), np.array(rates))
+        seating = Seating(tables, np.array([tables.sum(), word_tables]), np.array(rates))
         self.shared = redraw_shared(self.program, shared, seating, self.rng)
 
     def log_likelihood(self) -> float:

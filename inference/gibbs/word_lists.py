@@ -27,6 +27,11 @@ def inner(function: Callable[..., Any]) -> Any:
     return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)(function)
 
 
+def kernel(function: Callable[..., Any]) -> Any:
+    """For a compiled function that Python calls, and that is given all the memory it needs."""
+    return numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
+
+
 class WordTopics(NamedTuple):
     """For each word, a list of its topics and their counts, with room to grow. A sweep changes it in place."""
 

@@ -13,11 +13,11 @@ from stickbreak.inference.gibbs.topics import Shared
 from stickbreak.inference.nuts.trajectory import Options, Tuning, move
 from stickbreak.inference.workers import uses_handlers
 from stickbreak.models.base import Sites
-from stickbreak.models.dirichlet import StretchedDirichlet, sample_log_dirichlet
+from stickbreak.models.dirichlet import posterior_coordinates
 from stickbreak.models.random import as_key, categorical
 from stickbreak.models.topics import Cells, TopicProgram
 
-_STIFFNESS = 8.0
+STIFFNESS = 8.0
 """Roughly the curvature of a variate's prior."""
 
 
@@ -25,7 +25,7 @@ _STIFFNESS = 8.0
 @uses_handlers
 def lift(program: TopicProgram, tokens: Cells, labels: Int[Array, "N"], shared: Shared, seed: Array) -> Sites:
     """Unconstrained sites drawn given the labels. `tokens` has one cell for each, and topics are in stick order."""
-    keys, (num_documents, num_words) = jax.random.split(as_key(seed), (2, 2)), tokens.shape
+    keys, (num_documents, num_words) = jax.random.split(as_key(seed)), tokens.shape
     sites = {name: getattr(shared, name) for name in program.learned}
     sites |= {"log_weights": shared.log_weights} if program.has_sticks else {}
     by_document = jnp.zeros((num_documents, program.truncation)).at[tokens.documents, labels].add(1)
@@ -34,9 +34,7 @@ def lift(program: TopicProgram, tokens: Cells, labels: Int[Array, "N"], shared: 
         "doc_variates": (jnp.log(shared.doc_concentration) + shared.log_weights, by_document),
         "topic_variates": (jnp.full(num_words, jnp.log(shared.smoothing)), by_topic),
     }
-    for (weights_key, key), (name, (log_shapes, counts)) in zip(keys, levels.items(), strict=True):
-        log_weights = sample_log_dirichlet(weights_key, jnp.exp(log_shapes) + counts)
-        sites[name] = StretchedDirichlet(log_shapes).coordinates(key, log_weights)
+    sites |= {name: posterior_coordinates(key, *levels[name]) for key, name in zip(keys, levels, strict=True)}
     free: Sites = unconstrain_fn(program.prior, tokens.shape, {}, sites)
     return free
 
@@ -61,14 +59,14 @@ def trajectory(
     move_key, label_key = jax.random.split(as_key(seed))
     lengths = jax.ops.segment_sum(cells.counts, cells.documents, cells.shape[0])
     frequencies = jax.ops.segment_sum(cells.counts, cells.words, cells.shape[1])
-    coupled = 1 / (_STIFFNESS * lengths.sum() + _STIFFNESS)
+    coupled = 1 / (STIFFNESS * lengths.sum() + STIFFNESS)
     variances: dict[str, Any] = {
         "concentration": 1 / (program.truncation + 2),
         "doc_concentration": coupled,
         "smoothing": coupled,
         "log_weights": coupled,
-        "doc_variates": 1 / (lengths[:, None] + _STIFFNESS),
-        "topic_variates": 1 / (frequencies + _STIFFNESS),
+        "doc_variates": 1 / (lengths[:, None] + STIFFNESS),
+        "topic_variates": 1 / (frequencies + STIFFNESS),
     }
     free, tuning = move(move_key, lambda: program(cells), free, variances, tuning, options)
     return free, tuning, *lower(program, tokens, constrain_fn(program.prior, tokens.shape, {}, free), label_key)

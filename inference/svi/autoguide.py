@@ -44,7 +44,7 @@ class Problem:
     """What to keep of the latent sites drawn with a seed."""
     minibatch: Callable[[PRNGKeyArray, tuple[Any, ...]], tuple[Any, ...]] | None = None
     starts: Sequence[Sites] = ()
-    """Unconstrained values for each restart of a named guide."""
+    """Unconstrained values of the sites, and of any parameters, for each restart of a named guide."""
 
 
 class Optimiser:
@@ -125,7 +125,8 @@ class Optimiser:
         location = self.first["auto_loc"]
         if self.problem.starts:  # the guide flattens the sites in an order of its own
             parts = [np.ravel(self.problem.starts[index][name]) for name in self.guide._unpack_latent(location)]
-            return self.first | {"auto_loc": np.concatenate(parts)}
+            params = {name: value for name, value in self.problem.starts[index].items() if name in self.first}
+            return self.first | params | {"auto_loc": np.concatenate(parts)}
         return self.first | {
             "auto_loc": rng.uniform(-2, 2, location.shape).astype(location.dtype) if index else location
         }

@@ -7,11 +7,12 @@ from jaxtyping import Float, Int
 from scipy.special import softmax
 from scipy.stats import entropy
 
-from stickbreak.inference.gibbs.topics import Shared, log_gammas
+from stickbreak.inference.gibbs.topics import Shared
 from stickbreak.inference.gibbs.word_lists import WordTopics
 from stickbreak.inference.posterior import Draw, spread
 from stickbreak.models.base import NDArray
 from stickbreak.models.corpus import Corpus, Tokens
+from stickbreak.models.random import log_gammas
 from stickbreak.models.topics import TopicProgram
 
 _PROBES = 7

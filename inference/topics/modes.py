@@ -1,4 +1,4 @@
-"""What it means for the user when the chains of a topic model do not agree."""
+"""What it means for the user when the chains of a topic or feature model do not agree."""
 
 from collections.abc import Callable
 
@@ -10,19 +10,23 @@ from stickbreak.models.base import NDArray
 _APART_RHAT = 1.1
 
 
-def explain_modes(found: Diagnosis, posterior: Posterior, topics: Callable[[], tuple[NDArray, NDArray]]) -> Diagnosis:
-    """`topics` gives the aligned topics' weights and stability."""
+def explain_modes(
+    found: Diagnosis, posterior: Posterior, aligned: Callable[[], tuple[NDArray | None, NDArray]], noun: str = "topics"
+) -> Diagnosis:
+    """`aligned` gives any shares of the tokens, and the stability."""
     failed = {finding.check for finding in found.problems}
     restarts = "restarts" in failed and posterior.info["pooled"] > 1
     if not (restarts or ("R-hat" in failed and posterior.shape[0] > 1 and worst_rhat(posterior) > _APART_RHAT)):
         return found
-    (weights, stability), runs = topics(), "restarts" if restarts else "chains"
+    (weights, stability), runs = aligned(), "restarts" if restarts else "chains"
     stable = stability >= SAME_TOPIC
+    share = "" if weights is None else f" ({weights[stable].sum():.0%} of the tokens)"
     message = (
-        f"The {runs} disagree. A short run may still be drifting, but on a real corpus they usually sit in different "
-        "modes, which more draws do not cure. This affects the number of topics, the concentrations and every "
+        f"The {runs} disagree. A short run may still be drifting, but on real data they usually sit in different "
+        f"modes, which more draws do not cure. This affects the number of {noun}, the concentrations and every "
         f"interval: read them as rough. It does not spoil predictions, which average over the {runs}, nor the "
-        f"{stable.sum():,} of {len(stable):,} topics ({weights[stable].sum():.0%} of the tokens) that recur with a "
-        f"stability of at least {SAME_TOPIC}.{' Do not interpret the others.' * (not stable.all())}"
+        f"{stable.sum():,} of {len(stable):,} {noun}{share} that recur with a stability of at least {SAME_TOPIC}."
+        + " Do not interpret the others."
+        * (not stable.all())
     )
     return Diagnosis((*found.findings, Finding("modes", False, message)))

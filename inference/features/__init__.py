@@ -1,0 +1,1 @@
+"""The Indian buffet process: its methods, summaries and predictions."""

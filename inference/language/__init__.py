@@ -1,0 +1,1 @@
+"""The Pitman-Yor language model: its sampler and predictions."""

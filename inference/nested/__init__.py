@@ -1,0 +1,1 @@
+"""Hierarchical LDA: its starts, methods, summaries and predictions."""
