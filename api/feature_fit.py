@@ -141,7 +141,7 @@ class FeatureFit(Fit):
     ) -> Iterator[Inferred]:
         """A few draws at a time, which bounds the memory."""
         standardised, binary = self.matrix.standardised(values), self.matrix.binary
-        for batch in np.array_split(np.arange(len(draws)), -(-len(draws) // 8)):
+        for batch in (range(len(draws))[first : first + 8] for first in range(0, len(draws), 8)):
             yield from in_parallel(
                 lambda at: infer(standardised, binary, draws[at], particles, at, fill), batch, Progress()
             )
@@ -166,7 +166,7 @@ class FeatureFit(Fit):
         )
 
     def reconstruction(self, new: Any = None) -> Float[NDArray, "M D"]:
-        """The mean of every cell of the fitted or `new` rows, empty cells included. For binary data, its probability."""
+        """The mean of every cell of the fitted or `new` rows, empty ones included. For binary data, its chance."""
         if new is None:
             means = (
                 has @ own.weights[:-1] + own.weights[-1] for has, own in zip(self._has(), self._draws[0], strict=True)

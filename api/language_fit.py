@@ -48,7 +48,7 @@ class LanguageFit(Fit):
         tokens = self.ngrams.tokens
         return {
             "sentences": int((tokens == 0).sum()),
-            "tokens": np.count_nonzero(tokens),
+            "tokens": int(np.count_nonzero(tokens)),
             "words": len(self.ngrams.words) - 1,
         }
 

@@ -67,7 +67,7 @@ class TreeFit(CorpusFit[HLDA, TreePredictor]):
         """The typical tree, with counts and settings averaged over the draws."""
         draws, levels = self.predictor.draws, self.alignment.levels
         by_level, shapes, smoothing = (
-            sum(getattr(draw, name)[..., levels] / len(draws) for draw in draws)
+            np.asarray(sum(getattr(draw, name)[..., levels] / len(draws) for draw in draws))
             for name in ("by_level", "shapes", "smoothing")
         )
         concentration = np.mean([draw.concentration[levels[1:] - 1] for draw in draws], 0)

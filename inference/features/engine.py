@@ -52,7 +52,7 @@ class FeatureEngine(ProgramEngine):
 
     @property
     def work(self) -> float:
-        rows, width = self.values.shape
+        rows, width = map(int, self.values.shape)
         return (
             self._sweeps * rows * ((500.0 if self.matrix.binary else 80) * width + 40 * self.program.truncation) + 5e5
         )

@@ -11,6 +11,7 @@ from scipy.special import gammaln
 
 from stickbreak.inference.gibbs.franchise import draw_rate, draw_tables, redraw_concentrations
 from stickbreak.inference.gibbs.paths import Gammas, Scratch, Tree, relevel, reseat
+from stickbreak.inference.gibbs.scalars import lattice_step, log_scale_prior
 from stickbreak.inference.gibbs.tokens import tally
 from stickbreak.inference.gibbs.topics import word_log_evidence
 from stickbreak.inference.gibbs.word_lists import WordTopics
@@ -69,11 +70,25 @@ def node_counts(corpus: Corpus, paths: Int[NDArray, "D L"], levels: Int[NDArray,
 
 
 @jax.jit
-def redraw_settings(program: TreeProgram, current: Array, tables: Array, rates: Array, seed: Array) -> Array:
-    """The concentrations, the document concentration and the smoothings, in one vector."""
-    priors = (program.concentration,) * (program.depth - 1) + (program.doc_concentration,)
-    priors += (program.smoothing,) * program.depth
-    return jnp.asarray(redraw_concentrations(as_key(seed), priors, current, tables, rates))
+def redraw_settings(program: TreeProgram, own: TreeState, by_level: Array, restaurants: Array, seed: Array) -> Any:
+    """`restaurants` has the tables and the rates of the concentrations and then of the smoothings.
+
+    Documents have so many tables that those would hold their concentration in place, so it does without them.
+    """
+    key, doc_key = jax.random.split(as_key(seed))
+    priors = (program.concentration,) * (program.depth - 1) + (program.smoothing,) * program.depth
+    new = redraw_concentrations(key, priors, jnp.concatenate([own.concentration, own.smoothing]), *restaurants)
+
+    def log_density(logs: Float[Array, "M 1"]) -> Array:
+        shapes, strength = jnp.exp(logs + own.log_levels)[:, None], jnp.exp(logs)
+        levels = jnp.where(by_level > 0, jax.lax.lgamma(shapes + by_level) - jax.lax.lgamma(shapes), 0).sum(2)
+        each = levels + jax.lax.lgamma(strength) - jax.lax.lgamma(strength + by_level.sum(1))
+        return each.sum(1, keepdims=True) + log_scale_prior(program.doc_concentration, logs)
+
+    strength = own.doc_concentration
+    if "doc_concentration" in program.learned:
+        strength = jnp.exp(lattice_step(doc_key, jnp.log(strength)[None], log_density, 0.5 / np.sqrt(by_level.size))[0])
+    return new[: program.depth - 1], strength, new[program.depth - 1 :]
 
 
 class TreeChain:
@@ -108,11 +123,14 @@ class TreeChain:
         total = relevel(self.corpus.tokens, self.tree, self.words, shapes, smoothing, self._scratch, self._seed())
         self.log_likelihood = total / len(self.tree.levels)
 
-    def sweep_paths(self, subtrees: bool) -> None:
-        """Move each document, and with `subtrees` each node with all that hangs from it."""
-        own, count, depth = self.settings, len(self.corpus), self.program.depth
+    def _tabulate(self) -> Gammas:
+        own = self.settings
         bases = np.r_[own.smoothing, len(self.corpus.words) * own.smoothing, own.concentration, 0]
-        gammas = Gammas(bases, gammaln(bases[:, None] + np.arange(min(_TABULATED, len(self.tree.levels) + 1))))
+        return Gammas(bases, gammaln(bases[:, None] + np.arange(min(_TABULATED, len(self.tree.levels) // 8))))
+
+    def sweep_paths(self, gammas: Gammas, subtrees: bool) -> None:
+        """Move each document, and with `subtrees` each node with all that hangs from it."""
+        count, depth = len(self.corpus), self.program.depth
         for below in range(depth, 1 if subtrees else depth - 1, -1):
             # The order of the blocks must not depend on where they hang, as the nodes' own numbers might.
             blocks = np.arange(count) if below == depth else renumbered(self.tree.paths[:, [below]])[:, 0]
@@ -127,7 +145,7 @@ class TreeChain:
                 ) from None
 
     def redraw_settings(self) -> None:
-        """Nodes, documents and topics are all restaurants, so tables and rates serve for every setting."""
+        """Nodes, documents and topics are all restaurants."""
         own, tree, rng, size, depth = self.settings, self.tree, self.rng, len(self.corpus.words), self.program.depth
         by_level = level_counts(self.corpus.tokens, tree.levels, depth).T
         level_tables = np.array([draw_tables(*pair, rng) for pair in zip(by_level, own.shapes, strict=True)])
@@ -136,19 +154,16 @@ class TreeChain:
             return
         spans, filled = list(map(slice, tree.firsts, tree.ends)), self.words.counts > 0
         cells, cell_levels = self.words.counts[filled], tree.level_of[self.words.topics[filled]]
-        tables: list[Any] = [*(np.count_nonzero(tree.documents[span]) for span in spans[1:]), level_tables.sum()]
-        rates = [
-            draw_rate(value, tree.documents[span], rng) for value, span in zip(own.concentration, spans, strict=False)
+        restaurants: list[tuple[Any, float]] = [
+            (np.count_nonzero(tree.documents[below]), draw_rate(value, tree.documents[span], rng))
+            for value, span, below in zip(own.concentration, spans, spans[1:], strict=False)
         ]
-        rates.append(draw_rate(own.doc_concentration, self.corpus.lengths, rng))
         for level, smoothing in enumerate(own.smoothing):
-            tables.append(draw_tables(cells[cell_levels == level], smoothing, rng))
-            rates.append(size * draw_rate(size * smoothing, self.words.totals[spans[level]], rng))
-        current = np.r_[own.concentration, own.doc_concentration, own.smoothing]
-        new = np.array(redraw_settings(self.program, current, np.array(tables, float), np.array(rates), new_seed(rng)))
-        self.settings = own._replace(
-            concentration=new[: depth - 1], doc_concentration=new[depth - 1], smoothing=new[depth:]
-        )
+            rate = size * draw_rate(size * smoothing, self.words.totals[spans[level]], rng)
+            restaurants.append((draw_tables(cells[cell_levels == level], smoothing, rng), rate))
+        arguments = own._replace(paths=None, levels=None), 1.0 * by_level.T, np.transpose(restaurants), new_seed(rng)
+        new = map(np.array, redraw_settings(self.program, *arguments))
+        self.settings = TreeState._make([*own[:2], *new, own.log_levels])
 
     def word_evidence(self) -> float:
         """The log probability of the words given their nodes, per token."""
@@ -163,7 +178,8 @@ class TreeChain:
         return sum(each) / len(self.tree.levels)
 
     def step(self, sweeps: int = 1) -> None:
+        gammas = self._tabulate()
         for later in reversed(range(sweeps)):
-            self.sweep_paths(subtrees=not later)
+            self.sweep_paths(gammas, subtrees=not later)
             self.sweep_levels()
         self.redraw_settings()

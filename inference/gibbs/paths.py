@@ -104,7 +104,7 @@ def _free_node(tree: Any, level: Any) -> Any:
     node = tree.firsts[level]
     while tree.documents[node]:
         node += 1
-    if node == tree.firsts[level + 1]:
+    if node >= tree.firsts[level + 1]:
         raise MemoryError
     tree.ends[level] = max(tree.ends[level], node + 1)
     return node
@@ -167,6 +167,7 @@ def relevel(
 ) -> float:
     """Redraw every token's level. Returns the sum of each token's log probability given all the others."""
     (own, counts, running, _), depth, words, total, strength = scratch.by_level, len(shapes), len(state.sizes), 0.0, 0.0
+    product = 1.0
     for level in range(depth):
         strength += shapes[level]
     for document in range(len(tree.paths)):
@@ -201,5 +202,7 @@ def relevel(
                 take_one(state, word, find(state, word, path[old]))
                 add_one(state, word, path[new])
                 tree.levels[token] = new
-            total += math.log(mass / (end - first - 1 + strength))
-    return total
+            product *= mass / (end - first - 1 + strength)
+            if product < 1e-200:
+                total, product = total + math.log(product), 1.0
+    return total + math.log(product)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import jax
@@ -11,7 +11,7 @@ from scipy.stats import entropy
 
 from stickbreak.inference.chains import Plan
 from stickbreak.inference.diagnostics import MAX_LAST_STICK
-from stickbreak.inference.gibbs.nested import TreeChain, TreeState, level_counts, redraw_settings
+from stickbreak.inference.gibbs.nested import TreeChain, TreeState, level_counts
 from stickbreak.inference.methods import SVI, Gibbs, Method
 from stickbreak.inference.nested import starts
 from stickbreak.inference.nested.predictive import draw_chances
@@ -50,7 +50,7 @@ class TreeEngine(ProgramEngine):
 
     @property
     def work(self) -> float:
-        return 60.0 * self._sweeps * self.program.depth * self.corpus.num_tokens
+        return 40.0 * self._sweeps * self.program.depth * self.corpus.num_tokens
 
     def plan(self) -> Plan:
         if self.corpus.num_tokens <= SMALL_TOKENS:
@@ -85,10 +85,10 @@ class TreeEngine(ProgramEngine):
             )
 
     def compile_jobs(self) -> list[Callable[[], object]]:
-        rng, tiny, ones = np.random.default_rng(0), Corpus(np.ones((1, 1))), np.ones(2 * self.program.depth)
-        chain = TreeChain(self.program, tiny, starts.first_state(self.program, tiny, np.zeros(1, int), rng), rng)
-        settings = partial(redraw_settings, self.program, ones, ones, ones, new_seed(rng))
-        return [partial(chain.sweep_paths, False), settings]
+        rng, tiny = np.random.default_rng(0), Corpus(np.ones((1, 1)))
+        fixed = replace(self.program, concentration=1.0, doc_concentration=1.0, smoothing=1.0)
+        small = TreeChain(fixed, tiny, starts.first_state(fixed, tiny, np.zeros(1, int), rng), rng)
+        return [small.step, lambda: self.chain(self.like(), np.random.default_rng(0)).redraw_settings()]
 
     def start(self, rng: np.random.Generator, progress: Progress) -> TreeState:
         return starts.start(self.program, self.corpus, self.model.depth is None, rng, progress)
