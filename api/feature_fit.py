@@ -15,6 +15,7 @@ from stickbreak.inference.comparison import waic
 from stickbreak.inference.features.engine import FeatureEngine
 from stickbreak.inference.features.predictive import DEFAULT_PARTICLES, Inferred, infer, unpacked
 from stickbreak.inference.posterior import Arrays, Posterior, spread
+from stickbreak.inference.svi.restarts import origins
 from stickbreak.inference.sweeping import run as inference
 from stickbreak.inference.topics import alignment
 from stickbreak.inference.topics.modes import explain_modes
@@ -60,7 +61,7 @@ class FeatureFit(Fit):
         """Draws, their packed features and their chains."""
         states, positions = self.run.posterior.spaced_states(most)
         draws = list(map(Parameters, *(states[name] for name in Parameters._fields)))
-        return draws, states["has"], positions // self.run.posterior.shape[1]
+        return draws, states["has"], origins(self.run.posterior, positions)
 
     @cached_property
     def _draws(self) -> tuple[list[Parameters], Int[NDArray, "S N B"], Int[NDArray, "S"]]:

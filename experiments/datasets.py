@@ -23,6 +23,7 @@ from stickbreak.models.base import InputError, NDArray
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.tagging.sentences import Sentences
 from stickbreak.models.tagging.templates import Template
+from stickbreak.models.vocabulary import Vocabulary
 
 MIRROR = "https://raw.githubusercontent.com"
 _FILES = {
@@ -91,7 +92,9 @@ def measurements(name: str) -> pd.DataFrame:
 
 
 def corpus(name: str) -> Corpus:
-    """One of ap, kos and newsgroups."""
+    """One of abstracts, ap, kos and newsgroups."""
+    if name == "abstracts":
+        return Vocabulary().build(abstracts()["Abstract"])
     words, *parts = map(locate, _CORPORA[name])
     read = [read_corpus(part, words=words) for part in parts]
     return Corpus(sparse.vstack([part.counts for part in read]), read[0].words)

@@ -72,6 +72,8 @@ class FeatureProgram(Module):
     """Each column's, or None where it is learned."""
     binary: bool
     truncation: int
+    complete: bool = False
+    """Whether no cell is missing, which spares a product."""
 
     @property
     def learned(self) -> list[str]:
@@ -93,7 +95,7 @@ class FeatureProgram(Module):
         return Parameters(log_remaining(sticks)[1:], weights, noise)
 
     def pattern_scores(self, values: Float[Array, "N D"], own: Parameters) -> Float[Array, "N P"]:
-        """The log joint probability of each row and each set of features, as two matrix products."""
+        """The log joint probability of each row and each set of features."""
         seen, cells, patterns = ~jnp.isnan(values), jnp.nan_to_num(values), self.patterns
         means = patterns @ own.weights[:-1] + own.weights[-1]
         log_priors = patterns @ own.log_chances + (1 - patterns) @ log_absent(own.log_chances)
@@ -101,7 +103,9 @@ class FeatureProgram(Module):
             return jnp.asarray(cells @ log_ndtr(means).T + (seen - cells) @ log_ndtr(-means).T + log_priors)
         cells, means = cells / own.noise, means / own.noise
         base = (seen * dist.Normal(0, 1).log_prob(cells) - seen * jnp.log(own.noise)).sum(1, keepdims=True)
-        return jnp.asarray(base + cells @ means.T - seen @ (means**2).T / 2 + log_priors)
+        along = cells @ (own.weights / own.noise).T
+        squares = (means**2).sum(1) if self.complete else seen @ (means**2).T
+        return jnp.asarray(base + along[:, -1:] + along[:, :-1] @ patterns.T - squares / 2 + log_priors)
 
     def bound(self, values: Float[Array, "N D"], own: Parameters, logits: Float[Array, "N K"]) -> Float[Array, "N"]:
         """A lower bound on each row's log probability, from independent beliefs about its features.
@@ -180,8 +184,13 @@ class IndianBuffet:
 
     def program(self, matrix: Matrix, truncation: int = DEFAULT_SUMMED) -> FeatureProgram:
         noise = (self.noise or 1.0) / matrix.scale if self.noise or matrix.binary else None
+        complete = not np.isnan(matrix.values).any()
         return FeatureProgram(
-            noise=noise, binary=matrix.binary, truncation=self.truncation or truncation, **self._priors()
+            noise=noise,
+            binary=matrix.binary,
+            truncation=self.truncation or truncation,
+            complete=complete,
+            **self._priors(),
         )
 
     def __call__(self, data: Any, simulate: bool = False) -> None:

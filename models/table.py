@@ -140,7 +140,12 @@ class Schema:
 
     def describe(self) -> str:
         left_out = ", ".join(f"{name} ({reason})" for name, reason in self.left_out.items())
-        return f"Columns used: {', '.join(self.columns)}." + f" Left out: {left_out}." * bool(left_out)
+        used = (
+            self.columns
+            if len(self.columns) <= 30
+            else (*self.columns[:5], f"{len(self.columns) - 6:,} more", self.columns[-1])
+        )
+        return f"Columns used: {', '.join(used)}." + f" Left out: {left_out}." * bool(left_out)
 
     def decode(self, values: Float[NDArray, "N D"]) -> pd.DataFrame:
         frame = pd.DataFrame(values, columns=list(self.columns))

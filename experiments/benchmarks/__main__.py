@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from stickbreak.experiments.benchmarks import mixture, sequences, taggers, topics
+from stickbreak.experiments.benchmarks import language, mixture, sequences, taggers, topics
 from stickbreak.experiments.script import show
 from stickbreak.models.base import InputError
 
@@ -18,10 +18,8 @@ def _noted(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def main() -> None:
-    known = {
-        benchmark.__name__: benchmark
-        for benchmark in (*mixture.BENCHMARKS, *topics.BENCHMARKS, *sequences.BENCHMARKS, *taggers.BENCHMARKS)
-    }
+    modules = mixture, topics, sequences, taggers, language
+    known = {benchmark.__name__: benchmark for module in modules for benchmark in module.BENCHMARKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(known)} (default: all)")
     parser.add_argument("-o", "--output", type=Path, default=Path("results/benchmarks"), help="default: %(default)s")

@@ -31,8 +31,11 @@ def _tomotopy_chances(model: Any, train: Corpus, held: Corpus) -> Float[NDArray,
     live = [topic for topic in range(model.k) if not hasattr(model, "is_live_topic") or model.is_live_topic(topic)]
     topics = np.zeros((len(live), len(train.words)))
     topics[:, list(map(int, model.used_vocabs))] = [model.get_topic_word_dist(topic) for topic in live]
-    shares = np.array([document.get_topic_dist() for document in model.docs])[:, live]
-    shares /= shares.sum(1, keepdims=True)
+    shares = np.array([document.get_topic_dist() for document in model.docs])
+    if hasattr(model, "depth"):  # shares of the levels, on a path that the public property fails to return in 0.14
+        by_level, shares = shares, np.zeros((len(shares), model.k))
+        np.put_along_axis(shares, np.array([document._path for document in model.docs], int), by_level, 1)
+    shares = shares[:, live] / shares[:, live].sum(1, keepdims=True)
     return completion.held_out_chances(lambda rows: shares[rows] @ topics, train, held)
 
 
@@ -40,7 +43,7 @@ def run_tomotopy(train: Corpus, held: Corpus, kind: str, options: dict[str, Any]
     """Train for `seconds`, averaging over states of the second half. Reading the states is not timed."""
     model, spent, snapshots = tomotopy_model(train, kind, **options), 0.0, list[NDArray]()
     while spent < seconds:
-        spent += timed(lambda: model.train(10, workers=THREADS))[1]
+        spent += timed(lambda: model.train(1 if kind == "HLDAModel" else 10, workers=THREADS))[1]
         if spent >= seconds / 2 * (1 + (len(snapshots) + 1) / _SNAPSHOTS):
             snapshots.append(_tomotopy_chances(model, train, held))
     last, averaged = map(completion.perplexity, (snapshots[-1], np.mean(snapshots, 0)))

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 import stickbreak as sb
 from stickbreak.experiments import completion, datasets
 from stickbreak.experiments.benchmarks import topic_peers as peers
 from stickbreak.experiments.benchmarks.isolation import Row, fresh, peak_gigabytes, timed
 from stickbreak.inference.methods import Method
-from stickbreak.models import HDP, LDA, Stream
+from stickbreak.models import HDP, HLDA, LDA, Stream
 
 _TOMOTOPY: dict[str, tuple[str, dict[str, Any]]] = {
     "HDP, defaults": ("HDPModel", {}),
@@ -19,28 +19,32 @@ _TOMOTOPY: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def _ours(method: Method | None, twice: bool = False) -> Row:
-    """`twice` also times a second fit, which has nothing to compile."""
-    (train, held), fit_model = completion.split("ap"), sb.fit
-    (fit, seconds), *again = (timed(lambda: fit_model(HDP(), train, method, progress=False)) for _ in range(1 + twice))
+def _ours(method: Method | None, twice: bool = False, corpus: str = "ap", depth: int | None = None) -> Row:
+    """`twice` also times a second fit, which has nothing to compile. With a `depth`, the model is hierarchical LDA."""
+    (train, held), fit_model, model = completion.split(corpus), sb.fit, cast(Any, HLDA(depth) if depth else HDP())
+    (fit, seconds), *again = (timed(lambda: fit_model(model, train, method, progress=False)) for _ in range(1 + twice))
     return completion.perplexities(fit, held) | {"seconds": seconds, "compiled_seconds": again[0][1] if twice else None}
 
 
-def _race(goal: Row, methods: Iterable[Method]) -> Iterator[Row]:
+def _race(goal: Row, methods: Iterable[Method], corpus: str = "ap", depth: int | None = None) -> Iterator[Row]:
     """Ever longer runs, each in a new process, until one reaches the goal's perplexity.
 
     The ratios are with nothing compiled, with Numba's cache from an earlier process, and with everything compiled.
     """
     for method in methods:
         with TemporaryDirectory() as cache:
-            if (ours := fresh(_ours, method, True, numba_cache=cache))["averaged"] > goal["averaged"]:
+            if (ours := fresh(_ours, method, True, corpus, depth, numba_cache=cache))["averaged"] > goal["averaged"]:
                 continue
-            times = ours["seconds"], fresh(_ours, method, numba_cache=cache)["seconds"], ours["compiled_seconds"]
+            times = (
+                ours["seconds"],
+                fresh(_ours, method, False, corpus, depth, numba_cache=cache)["seconds"],
+                ours["compiled_seconds"],
+            )
         ratios = dict(
             zip(("ratio", "cached_ratio", "compiled_ratio"), (goal["seconds"] / t for t in times), strict=True)
         )
         options = ", ".join(f"{name}={value}" for name, value in vars(method).items() if value)
-        yield {"side": f"HDP, {type(method).__name__}({options})", **ours, **ratios}
+        yield {"side": f"{'HLDA' if depth else 'HDP'}, {type(method).__name__}({options})", **ours, **ratios}
         return
 
 
@@ -54,6 +58,23 @@ def perplexity() -> Iterator[Row]:
     yield {"side": "HDP, defaults", **fresh(_ours, None)}
     lengths = (sb.Gibbs(draws=draws, warmup=draws) for draws in (5, 10, 15, 20, 30, 45, 70, 100))
     yield from _race(min(theirs, key=lambda row: row["averaged"]), lengths)
+
+
+def tree() -> Iterator[Row]:
+    """At depth 3, how soon HLDA reaches the best perplexity that tomotopy's HLDAModel attains in 30 seconds."""
+    settings = [{}, *({"gamma": gamma, "eta": eta} for gamma, eta in ((1, 0.1), (10, 0.01), (10, 0.1), (100, 0.03)))]
+    for corpus in ("abstracts", "ap"):
+        theirs = [
+            {"side": f"tomotopy {own or 'defaults'}"}
+            | fresh(peers.run_tomotopy, *completion.split(corpus), "HLDAModel", {"depth": 3} | own, 30.0)
+            for own in settings
+        ]
+        yield from ({"corpus": corpus} | row for row in theirs)
+        yield {"corpus": corpus, "side": "HLDA, defaults", **fresh(_ours, None, False, corpus, 3)}
+        lengths = (sb.Gibbs(draws=draws, warmup=draws) for draws in (2, 5, 10, 20, 40))
+        yield from (
+            {"corpus": corpus} | row for row in _race(min(theirs, key=lambda row: row["averaged"]), lengths, corpus, 3)
+        )
 
 
 def topic_svi() -> Iterator[Row]:
@@ -108,4 +129,4 @@ def newsgroups() -> Iterator[Row]:
     return (fresh(_newsgroups, copies) for copies in (None, 1, 10))
 
 
-BENCHMARKS = (perplexity, sweeps, topic_svi, newsgroups)
+BENCHMARKS = (perplexity, sweeps, topic_svi, newsgroups, tree)

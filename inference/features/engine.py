@@ -23,7 +23,6 @@ from stickbreak.inference.workers import Progress
 from stickbreak.models.base import InputError, NDArray, Sites
 from stickbreak.models.buffet import DEFAULT_SUMMED, MAX_FEATURES, MAX_SUMMED, FeatureProgram, IndianBuffet, Matrix
 from stickbreak.models.random import new_seed
-from stickbreak.models.sticks import DEFAULT_TRUNCATION
 
 MAX_CELLS = 50_000_000
 MAX_PATTERN_CELLS = 50_000_000
@@ -35,7 +34,7 @@ _SMALL_CELLS = 20_000
 class FeatureEngine(ProgramEngine):
     model: IndianBuffet
     matrix: Matrix
-    sticks: int = DEFAULT_TRUNCATION
+    sticks: int = 64
     summed: bool = True
 
     @cached_property
@@ -54,7 +53,7 @@ class FeatureEngine(ProgramEngine):
     def work(self) -> float:
         rows, width = map(int, self.values.shape)
         return (
-            self._sweeps * rows * ((500.0 if self.matrix.binary else 80) * width + 40 * self.program.truncation) + 5e5
+            self._sweeps * rows * ((500.0 if self.matrix.binary else 80) * width + 20 * self.program.truncation) + 5e5
         )
 
     def plan(self) -> Plan:

@@ -23,7 +23,7 @@ from stickbreak.inference.topics.invariants import Probes
 from stickbreak.inference.topics.run import MAX_SAMPLED_TOKENS
 from stickbreak.inference.topics.sampler import SMALL_TOKENS
 from stickbreak.inference.workers import Progress
-from stickbreak.models.base import InputError, Sites
+from stickbreak.models.base import InputError, NDArray, Sites
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.nested import HLDA, TreeProgram
 from stickbreak.models.random import new_seed
@@ -50,7 +50,7 @@ class TreeEngine(ProgramEngine):
 
     @property
     def work(self) -> float:
-        return 40.0 * self._sweeps * self.program.depth * self.corpus.num_tokens
+        return 40.0 * self._sweeps * self.program.depth * self.corpus.num_tokens + 4e6
 
     def plan(self) -> Plan:
         if self.corpus.num_tokens <= SMALL_TOKENS:
@@ -146,6 +146,8 @@ class TreeEngine(ProgramEngine):
         if not self.model.branches:
             drawn = pilot.spaced_states(400)[0]
             trees = list(zip(drawn["paths"], drawn["concentration"], strict=True))
+            # A guide keeps its sticks in one order, so it needs no room for empty ones among them.
+            trees = [(state.paths, 0 * state.concentration) for state in states] if isinstance(method, SVI) else trees
             farthest = [draw_sticks(*trees[at % len(trees)], rng).max(0) for at in range(2000)]
             needed = np.quantile(farthest, 1 - MAX_LAST_STICK / 4 / len(branches), 0, method="higher")
             branches = tuple(max(_FEWEST_BRANCHES, int(sticks) + 2) for sticks in needed)
@@ -153,9 +155,14 @@ class TreeEngine(ProgramEngine):
         engine.check(method)
         return engine, states
 
+    def guide_start(self, state: TreeState, rng: np.random.Generator) -> Sites:
+        return self._lift(state, draw_sticks(state.paths, 0 * state.concentration, rng), rng)[0]
+
     def lift(self, state: TreeState, rng: np.random.Generator) -> tuple[Sites, bool]:
-        sticks, last = draw_sticks(state.paths, state.concentration, rng), np.array(self.branches) - 1
-        widths = np.array(self.program.widths)
+        return self._lift(state, draw_sticks(state.paths, state.concentration, rng), rng)
+
+    def _lift(self, state: TreeState, sticks: NDArray, rng: np.random.Generator) -> tuple[Sites, bool]:
+        last, widths = np.array(self.branches) - 1, np.array(self.program.widths)
         leaves = np.minimum(sticks, last) @ (widths[-1] // widths[1:])
         placed = state._replace(paths=leaves[:, None] // (widths[-1] // widths), levels=state.levels.astype(int))
         return jax.device_get(self.target.lift(placed, new_seed(rng))), bool((sticks >= last).any())

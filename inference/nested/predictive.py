@@ -14,6 +14,7 @@ from scipy.special import logsumexp, softmax
 from stickbreak.inference.gibbs.nested import compact, level_counts, node_counts, parents_of
 from stickbreak.inference.gibbs.word_lists import kernel
 from stickbreak.inference.posterior import Posterior, spread
+from stickbreak.inference.svi.restarts import origins
 from stickbreak.inference.topics.predictive import Documents
 from stickbreak.inference.workers import Progress, in_parallel
 from stickbreak.models.base import NDArray
@@ -167,6 +168,7 @@ class TreePredictor:
     def of(cls, corpus: Corpus | None, posterior: Posterior, most: int) -> Self:
         assert corpus is not None
         states, positions = posterior.spaced_states(most)
+        chains = origins(posterior, positions)
 
         def draw(at: int) -> TreeDraw:
             paths, levels = compact(states["paths"][at]), states["levels"][at]
@@ -175,7 +177,7 @@ class TreePredictor:
                 level_counts(corpus.tokens, levels, paths.shape[1]),
             )
             settings = (states[name][at] for name in ("shapes", "smoothing", "concentration"))
-            return TreeDraw(counts, paths, by_level, *settings, chain=positions[at] // posterior.shape[1])  # type: ignore[misc]
+            return TreeDraw(counts, paths, by_level, *settings, chain=chains[at])  # type: ignore[misc]
 
         return cls(in_parallel(draw, range(len(positions)), Progress()))
 

@@ -69,6 +69,13 @@ def best_of(
     return Posterior("svi", *result, stride, best.info | info, [leaf for restart in pooled for leaf in restart.resume])
 
 
+def origins(posterior: Posterior, positions: NDArray) -> NDArray:
+    """The chain, or the pooled restart, behind each of these flattened draws."""
+    if posterior.method == "svi":
+        return np.asarray(positions // CHUNK % posterior.info["pooled"])
+    return positions // posterior.shape[1]
+
+
 def extend(sampler: Callable[[list[NDArray]], Sample], earlier: Posterior, draws: int, progress: Progress) -> Posterior:
     each = len(earlier.resume) // earlier.info["pooled"]
     samples = [sampler(earlier.resume[index * each : (index + 1) * each]) for index in range(earlier.info["pooled"])]

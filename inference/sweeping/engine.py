@@ -91,6 +91,9 @@ class ProgramEngine(Engine):
     def lift(self, state: Any, rng: np.random.Generator) -> tuple[Sites, bool]:
         """Unconstrained sites drawn given a state, and whether the state had to be cut to fit the truncation."""
 
+    def guide_start(self, state: Any, rng: np.random.Generator) -> Sites:
+        return self.lift(state, rng)[0]
+
     @abstractmethod
     def variances(self, state: Any) -> Sites:
         """A metric for NUTS, from a typical state."""

@@ -69,11 +69,11 @@ def _fit_guide(engine: ProgramEngine, method: SVI, rng: np.random.Generator, pro
     count, starts = method.restarts or 2, []
     if autoguide.is_named(method.guide):
         engine, states = _piloted(engine, method, count, rng, progress)
-        starts = [jax.device_get(engine.lift(state, rng)[0]) for state in states]
+        starts = [engine.guide_start(state, rng) for state in states]
     engine, optimiser, record = _optimiser(engine, method, starts)
     runs = optimiser.restarts(count, engine.info() | {"moves": []}, rng, progress)
     runs = [run._replace(sample=partial(record, run.sample)) for run in runs]
-    return restarts.best_of(runs, method.draws or _GUIDE_DRAWS, 0, rng, progress)
+    return restarts.best_of(runs, method.draws or _GUIDE_DRAWS, np.inf, rng, progress)
 
 
 def _optimiser(

@@ -18,7 +18,7 @@ from stickbreak.models.base import NDArray, Sites
 from stickbreak.models.random import as_key, new_seed
 
 _CHUNK_NANOSECONDS = 1e9
-_NUTS_PLAN = Plan(150, 400, 1600)
+_NUTS_PLAN = Plan(60, 200, 1600)
 
 
 class State(NamedTuple):
