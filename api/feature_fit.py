@@ -27,6 +27,8 @@ from stickbreak.results import NO_MODEL, Fit, Run, require_dense
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_RAREST_ROWS = 1e-3
+"""Predictions leave out a feature that fewer of the fitted rows would be expected to have."""
 _PREDICTING_DRAWS, _SCORED_ROWS = 40, 500
 _SMALL_POINTWISE_CELLS = 200_000
 
@@ -144,7 +146,11 @@ class FeatureFit(Fit):
         standardised, binary = self.matrix.standardised(values), self.matrix.binary
         for batch in (range(len(draws))[first : first + 8] for first in range(0, len(draws), 8)):
             yield from in_parallel(
-                lambda at: infer(standardised, binary, draws[at], particles, at, fill), batch, Progress()
+                lambda at: infer(
+                    standardised, binary, draws[at], particles, at, _RAREST_ROWS / len(self.matrix.values), fill
+                ),
+                batch,
+                Progress(),
             )
 
     @property

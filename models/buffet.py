@@ -23,6 +23,8 @@ MAX_FEATURES = 512
 MAX_SUMMED = 12
 """The most features whose 2^K patterns are summed over."""
 DEFAULT_SUMMED = 8
+MAX_SIGNAL = 1000.0
+"""Beyond it, taking a row out of the weights' posterior cancels in 64 bits."""
 NOISE_SHAPE, NOISE_RATE = 1.0, 0.1
 """The gamma prior of the precision of a column's noise, in units of the column's variance."""
 
@@ -157,6 +159,8 @@ class IndianBuffet:
             raise InputError(f"likelihood must be {' or '.join(map(repr, LIKELIHOODS))}, not {self.likelihood!r}")
         settings.check("concentration", self.concentration)
         settings.check("signal", self.signal)
+        if self.signal is not None and settings.start(self.signal, 1.0) > MAX_SIGNAL:
+            raise InputError(f"signal is limited to {MAX_SIGNAL:g}")
         require_positive("noise", self.noise)
         if self.noise is not None and (np.ndim(self.noise) or self.likelihood == "binary"):
             raise InputError("noise is one number, and only the Gaussian likelihood has it")
@@ -173,7 +177,10 @@ class IndianBuffet:
         schema = Schema.infer(data, Bernoulli(), self.columns)
         values = schema.encode(as_frame(data)[0], Bernoulli() if self.likelihood == "binary" else None)
         zeros_and_ones = bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
-        return Matrix.of(schema, values, zeros_and_ones and self.likelihood != "gaussian" and not self.noise)
+        matrix = Matrix.of(schema, values, zeros_and_ones and self.likelihood != "gaussian" and not self.noise)
+        if self.noise and (spread := np.nanstd(values, 0).max()) > MAX_SIGNAL * self.noise:
+            raise InputError(f"noise must be at least {spread / MAX_SIGNAL:.3g} for these data; or leave it out")
+        return matrix
 
     def _priors(self) -> dict[str, Any]:
         floored = dist.Pareto(np.float64(0.25), np.float64(1), validate_args=False)

@@ -125,15 +125,19 @@ class DirichletProcess:
         if not (isinstance(self.base, dist.Distribution | Measure | _Updated) or hasattr(self.base, "rvs")):
             raise InputError(f"base must be a NumPyro or SciPy distribution, or a Measure, not {self.base!r}")
 
-    def sample(self, seed: Seed = 0, *, truncation: int | None = None, tolerance: float = 1e-8) -> Measure:
-        """By breaking sticks until less than `tolerance` is left, or `truncation` of them. The last takes the rest."""
+    def sample(self, seed: Seed = 0, *, truncation: int | None = None, tolerance: float | None = None) -> Measure:
+        """By breaking sticks until less than `tolerance` is left, or `truncation` of them. The last takes the rest.
+
+        The default tolerance is 1e-8, or with a discount, whose sticks shrink far more slowly, 1e-3.
+        """
         require_count("truncation", truncation)
+        tolerance = (1e-3 if self.discount else 1e-8) if tolerance is None else tolerance
         if not 0 < tolerance < 1:
             raise InputError(f"tolerance must lie between 0 and 1, not {tolerance}")
+        if (truncation or 0) > MAX_STICKS or (not truncation and self.expected_remainder(MAX_STICKS) > tolerance):
+            raise InputError(f"this takes over {MAX_STICKS:,} sticks; give a larger tolerance, or a truncation")
         rng, logs = np.random.default_rng(seed), np.zeros(1)
         while len(logs) < truncation if truncation else logs[-1] > np.log(tolerance):
-            if max(len(logs), truncation or 0) > MAX_STICKS:
-                raise InputError(f"this takes over {MAX_STICKS:,} sticks; give a larger tolerance, or a truncation")
             strength = self.concentration + self.discount * (len(logs) - 1)
             more = np.zeros(truncation or max(_STICKS_AT_FIRST, len(logs)))
             logs = np.r_[logs[:-1], logs[-1] + draw_log_weights(more, strength, self.discount, rng)]
@@ -159,6 +163,8 @@ class DirichletProcess:
         if self.discount:
             raise InputError("with a discount, the posterior is not a process of the same kind")
         seen = np.atleast_1d(observations)
+        if len(seen) and seen.shape[1:] != (shape := _draw(self.base, 1, np.random.default_rng(0)).shape[1:]):
+            raise InputError(f"give a list of observations, each of shape {shape}, not an array of shape {seen.shape}")
         if seen.dtype.kind == "f" and not np.isfinite(seen).all():
             raise InputError("the observations must be finite")
         base = _Updated(self.base, self.concentration, seen) if len(seen) else self.base
@@ -166,8 +172,13 @@ class DirichletProcess:
 
     def expected_remainder(self, sticks: Any) -> Float[NDArray, "..."]:
         """The mean weight that is left after so many sticks, which a truncation puts on one atom."""
-        strengths = self.concentration + self.discount * np.arange(1, np.max(sticks) + 1)
-        return np.asarray(np.r_[1, np.cumprod(strengths / (strengths + 1 - self.discount))][sticks])
+        own, discount = self.concentration, self.discount
+        if not discount:
+            return np.asarray((own / (own + 1)) ** np.asarray(sticks))
+        gap = (1 - discount) / discount
+        return np.asarray(
+            np.exp(special.betaln(own / discount + 1 + sticks, gap) - special.betaln(own / discount + 1, gap))
+        )
 
 
 class Franchise(NamedTuple):

@@ -14,7 +14,6 @@ from stickbreak.models.base import NDArray
 from stickbreak.models.buffet import Parameters
 
 DEFAULT_PARTICLES = 32
-_NEGLIGIBLE = math.log(1e-4)
 _BLOCK_CELLS = 4_000_000
 
 
@@ -77,12 +76,21 @@ def _beam(
 
 
 def infer(
-    values: Float[NDArray, "M D"], binary: bool, own: Parameters, particles: int, seed: int, fill: bool = False
+    values: Float[NDArray, "M D"],
+    binary: bool,
+    own: Parameters,
+    particles: int,
+    seed: int,
+    rarest: float,
+    fill: bool = False,
 ) -> Inferred:
-    """Standardised rows, each on its own, under one draw. The means are worked out only to `fill` cells."""
+    """Standardised rows, each on its own, under one draw.
+
+    A feature whose chance is below `rarest` counts as absent. The means are worked out only to `fill` cells.
+    """
     chances, (rows, width) = np.exp(own.log_chances), values.shape
     spreads = (chances * (1 - chances))[:, None] * own.weights[:-1] ** 2
-    order = np.flatnonzero(own.log_chances >= min(_NEGLIGIBLE, own.log_chances.max()))
+    order = np.flatnonzero(own.log_chances >= min(np.log(rarest), own.log_chances.max()))
     order = order[np.argsort(-(spreads[order] / own.noise**2).sum(1), kind="stable")]
     weights, log_absent = (
         own.weights[order].astype(float),

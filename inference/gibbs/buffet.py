@@ -11,7 +11,7 @@ from scipy import special
 from stickbreak.inference.gibbs.features import MISSING, REAL, Working, sweep_features, sweep_rows
 from stickbreak.inference.gibbs.scalars import lattice_step, log_scale_prior
 from stickbreak.models.base import NDArray
-from stickbreak.models.buffet import NOISE_RATE, NOISE_SHAPE, FeatureProgram, log_absent
+from stickbreak.models.buffet import MAX_SIGNAL, NOISE_RATE, NOISE_SHAPE, FeatureProgram, log_absent
 from stickbreak.models.random import as_key, new_seed
 
 
@@ -52,9 +52,10 @@ def redraw_settings(
     def log_density(grid: Float[Array, "M 2"]) -> Float[Array, "M 2"]:
         concentration = jnp.exp(grid[:, 0])
         empty = rows * jnp.where(below > 0, log_absent(stretched(concentration)), 0).sum(1)
+        allowed = grid[:, 1] <= jnp.maximum(np.log(MAX_SIGNAL), jnp.log(current[1])) + 1e-9
         each = {
             "concentration": (below == 0).sum() * grid[:, 0] + concentration * least + empty,
-            "signal": -cells * grid[:, 1] - squares * jnp.exp(-2 * grid[:, 1]) / 2,
+            "signal": jnp.where(allowed, -cells * grid[:, 1] - squares * jnp.exp(-2 * grid[:, 1]) / 2, -jnp.inf),
         }
         for at, name in enumerate(each):
             each[name] += log_scale_prior(getattr(program, name), grid[:, at]) if name in program.learned else 0

@@ -51,7 +51,7 @@ def _normal_above(stream: Any, low: Any) -> Any:
     rate = (low + math.sqrt(low * low + 4)) / 2
     while True:
         drawn = low - math.log(next_uniform(stream)) / rate
-        if -2 * math.log(next_uniform(stream)) >= (drawn - rate) ** 2:
+        if not -2 * math.log(next_uniform(stream)) < (drawn - rate) ** 2:  # a NaN ends the loop too
             return drawn
 
 

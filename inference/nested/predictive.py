@@ -12,16 +12,17 @@ from scipy import sparse
 from scipy.special import logsumexp, softmax
 
 from stickbreak.inference.gibbs.nested import compact, level_counts, node_counts, parents_of
-from stickbreak.inference.gibbs.word_lists import kernel
+from stickbreak.inference.gibbs.word_lists import kernel, uniform
 from stickbreak.inference.posterior import Posterior, spread
 from stickbreak.inference.svi.restarts import origins
 from stickbreak.inference.topics.predictive import Documents
 from stickbreak.inference.workers import Progress, in_parallel
 from stickbreak.models.base import NDArray
 from stickbreak.models.corpus import Corpus, Tokens
-from stickbreak.models.random import log_gammas
+from stickbreak.models.random import GOLDEN, log_gammas
 
-_FILTERED_WORK = 8000
+_CLOSE, _REFINING_STEPS = 15.0, 20_000
+_FILTERED_WORK = 1000
 """Trees times their nodes, for new documents."""
 
 
@@ -50,43 +51,47 @@ class Filtered(NamedTuple):
 def _filter(
     counts: NDArray,
     totals: NDArray,
-    options: NDArray,
+    paths: NDArray,
     words: NDArray,
     asked: NDArray,
     priors: NDArray,
     scratch: Any,
+    seed: Any,
     found: Filtered,
 ) -> None:
-    """Read the tokens in turn on each path, sharing each among the levels by their probabilities."""
-    (shapes, smoothing, padding), (seen, own, parts) = priors, scratch
-    for option in range(len(options)):
-        path, mass, product = options[option], 0.0, 1.0
+    """One particle for each path: it reads the tokens in turn, and draws each one's level given those before it."""
+    (shapes, smoothing, padding), (seen, own, running) = priors, scratch
+    for particle in range(len(paths)):
+        path, mass, product = paths[particle], 0.0, 1.0
         for level in range(len(path)):
             own[level] = 0
             mass += shapes[level]
             for word in range(len(seen)):
                 seen[word, level] = counts[path[level], word] + smoothing[level]
         for token in range(len(words) + len(asked)):
-            word, total = words[token] if token < len(words) else asked[token - len(words)], 0.0
+            word, total, chosen = words[token] if token < len(words) else asked[token - len(words)], 0.0, 0
             for level in range(len(path)):
-                parts[level] = (
+                total += (
                     (own[level] + shapes[level])
                     * seen[word, level]
                     / (totals[path[level]] + padding[level] + own[level])
                 )
-                total += parts[level]
+                running[level] = total
             if token >= len(words):
-                found.chances[option, token - len(words)] = total / mass
+                found.chances[particle, token - len(words)] = total / mass
                 continue
-            for level in range(len(path)):
-                own[level] += parts[level] / total
-                seen[word, level] += parts[level] / total
+            seed += GOLDEN
+            point = uniform(seed) * total
+            for level in range(len(path) - 1):
+                chosen += running[level] <= point
+            own[chosen] += 1
+            seen[word, chosen] += 1
             product *= total / mass
             mass += 1
             if product < 1e-200:
-                found.log_joints[option] += math.log(product)
+                found.log_joints[particle] += math.log(product)
                 product = 1.0
-        found.log_joints[option] += math.log(product)
+        found.log_joints[particle] += math.log(product)
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,7 @@ class TreeDraw:
     smoothing: Float[NDArray, "L"]
     concentration: Float[NDArray, "L-1"]
     chain: int = 0
+    seed: int = 0
 
     @cached_property
     def totals(self) -> Float[NDArray, "K"]:
@@ -129,19 +135,46 @@ class TreeDraw:
 
     def filtered(self, given: Corpus, rows: Int[NDArray, "n"], asked: Corpus | None = None) -> Iterator[Filtered]:
         """New documents, each on its own."""
-        (options, log_priors), totals = self.options, np.r_[self.totals, 0]
-        priors = np.stack([self.shapes, self.smoothing, self.smoothing * self.counts.shape[0]])
         ours = Tokens.of(given.counts[rows]).interleaved()
         theirs = Tokens.of(asked.counts[rows]) if asked else Tokens(0 * ours.starts, ours.words)
         for at in range(len(rows)):
-            read, wanted = (own.words[own.starts[at] : own.starts[at + 1]] for own in (ours, theirs))
-            distinct, local = np.unique(np.r_[read, wanted], return_inverse=True)
-            cells, counts = self.counts[distinct].tocoo(), np.zeros((len(totals), len(distinct)))
-            counts[cells.col, cells.row] = cells.data
-            found = Filtered(log_priors.copy(), np.zeros((len(options), len(wanted))))
-            scratch = np.zeros((len(distinct), len(self.shapes))), *np.zeros((2, len(self.shapes)))
-            _filter(counts, totals, options, local[: len(read)], local[len(read) :], priors, scratch, found)
-            yield found
+            yield self._document(*(own.words[own.starts[at] : own.starts[at + 1]] for own in (ours, theirs)))
+
+    def _document(self, read: Int[NDArray, "N"], wanted: Int[NDArray, "H"]) -> Filtered:
+        """By sequential importance sampling: one particle for every path, then many for those that come close."""
+        (options, log_priors), totals = self.options, np.r_[self.totals, 0]
+        priors = np.stack([self.shapes, self.smoothing, self.smoothing * self.counts.shape[0]])
+        distinct, local = np.unique(np.r_[read, wanted], return_inverse=True)
+        cells, counts = self.counts[distinct].tocoo(), np.zeros((len(totals), len(distinct)))
+        counts[cells.col, cells.row] = cells.data
+        scratch = np.zeros((len(distinct), len(self.shapes))), *np.zeros((2, len(self.shapes)))
+
+        def particles(chosen: NDArray, stream: int) -> Filtered:
+            found = Filtered(log_priors[chosen], np.zeros((len(chosen), len(wanted))))
+            _filter(
+                counts,
+                totals,
+                options[chosen],
+                local[: len(read)],
+                local[len(read) :],
+                priors,
+                scratch,
+                np.uint64(stream),
+                found,
+            )
+            return found
+
+        found = particles(np.arange(len(options)), 2 * self.seed)
+        close = np.flatnonzero(found.log_joints > found.log_joints.max() - _CLOSE)
+        each = int(np.clip(_REFINING_STEPS // (len(close) * (len(local) + 1)), 2, 500))
+        again = particles(close.repeat(each), 2 * self.seed + 1)
+        logs = again.log_joints.reshape(len(close), each)
+        found.log_joints[close] = sums = np.logaddexp.reduce(logs, 1)
+        found.chances[close] = (
+            np.exp(logs - sums[:, None])[:, None] @ again.chances.reshape(*logs.shape, len(wanted))
+        )[:, 0]
+        found.log_joints[close] -= np.log(each)
+        return found
 
     def shares(self, rows: Int[NDArray, "n"]) -> Float[NDArray, "n L"]:
         """Of fitted documents, over the levels."""
@@ -177,13 +210,13 @@ class TreePredictor:
                 level_counts(corpus.tokens, levels, paths.shape[1]),
             )
             settings = (states[name][at] for name in ("shapes", "smoothing", "concentration"))
-            return TreeDraw(counts, paths, by_level, *settings, chain=chains[at])  # type: ignore[misc]
+            return TreeDraw(counts, paths, by_level, *settings, chain=chains[at], seed=at)  # type: ignore[misc]
 
         return cls(in_parallel(draw, range(len(positions)), Progress()))
 
     @cached_property
     def _few(self) -> list[TreeDraw]:
-        count = max(8, _FILTERED_WORK // len(self.draws[0].totals) // 8)
+        count = max(8, min(20, _FILTERED_WORK // len(self.draws[0].totals)))
         return [self.draws[at] for at in spread(count, len(self.draws))]
 
     def word_probs(self, documents: Documents) -> Float[NDArray, "n V"]:

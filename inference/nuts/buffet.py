@@ -39,13 +39,17 @@ class FeatureTarget(Module):
 
     def lower(self, sites: Sites, key: PRNGKeyArray) -> tuple[FeatureState, bool]:
         own, program = handlers.substitute(self.prior, sites)(), self.program
+        key, order_key = jax.random.split(key)
         if self.summed:
             scores = program.pattern_scores(self.values, own).T
             has = jnp.asarray(program.patterns)[categorical(key, jnp.exp(scores - scores.max(0)))]
         else:
             has = jax.random.bernoulli(key, jax.nn.sigmoid(sites["logits"]))
         settings = (jnp.asarray(sites.get(name, getattr(program, name)), float) for name in ("concentration", "signal"))
-        return FeatureState._make([has.astype(jnp.uint8), *own, *settings]), False
+        # A sweep whose order follows the chances that it changes would not be exact.
+        order = jax.random.permutation(order_key, program.truncation)
+        shuffled = has[:, order].astype(jnp.uint8), own.log_chances[order], own.weights.at[:-1].set(own.weights[order])
+        return FeatureState._make([*shuffled, own.noise, *settings]), False
 
     @jax.jit
     @uses_handlers

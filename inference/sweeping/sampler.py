@@ -85,7 +85,7 @@ class SweepSampler(Sampler):
     def _nuts_step(self, method: NUTS, state: State, warming: bool, rng: np.random.Generator) -> tuple[State, Draw]:
         """Where the sweeps know no truncation, the two laws agree on the states that leave the last sticks empty.
         So a trajectory that starts or ends outside those counts as rejected."""
-        engine, outside = self.engine, False
+        engine, outside, stats = self.engine, False, first_tuning().stats
         assert isinstance(engine, ProgramEngine)
         if method.moves:
             free, outside = engine.lift(state.own, rng)
@@ -94,12 +94,12 @@ class SweepSampler(Sampler):
             options = Options(warming, method.target_accept, DEPTH_WITH_JUMPS if method.moves else MAX_DEPTH)
             moved = _trajectory(engine.target, state._replace(seed=new_seed(rng), own=None), options)
             free, tuning, own, outside = jax.device_get(moved)
+            stats = tuning.stats
             state = state._replace(free=free, tuning=tuning, own=state.own if outside and method.moves else own)
         chain = engine.chain(state.own, rng)
         if method.moves:
             engine.advance(chain)
-        assert state.tuning
-        return state._replace(own=chain.state), recorded(engine, chain, outside, **state.tuning.stats)
+        return state._replace(own=chain.state), recorded(engine, chain, outside, **stats)
 
     def enlarged(self, posterior: Posterior, states: list[State]) -> tuple[Sampler, list[Any]] | None:
         larger = isinstance(self.method, Gibbs) and self.engine.enlarged(posterior, [state.own for state in states])

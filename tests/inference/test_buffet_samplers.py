@@ -102,11 +102,13 @@ def test_the_program_sums_over_patterns_and_its_bound_is_tight_at_one(binary, x6
 @pytest.mark.parametrize("binary", [False, True])
 def test_a_wide_beam_is_exact_and_a_narrow_one_is_unbiased(binary):
     own, values, patterns, means, exact = problem(binary, 7)
-    found, shares = infer(values, binary, own, 128, 0, fill=True), special.softmax(exact, 1)
+    found, shares = infer(values, binary, own, 128, 0, 1e-9, fill=True), special.softmax(exact, 1)
     np.testing.assert_allclose(found.log_evidence, special.logsumexp(exact, 1), atol=1e-9)
     np.testing.assert_allclose(found.has, shares @ patterns)
     np.testing.assert_allclose(found.means, shares @ (special.ndtr(means) if binary else means))
-    narrow = np.exp([infer(values, binary, own, 8, seed).log_evidence - found.log_evidence for seed in range(600)])
+    narrow = np.exp(
+        [infer(values, binary, own, 8, seed, 1e-9).log_evidence - found.log_evidence for seed in range(600)]
+    )
     assert narrow.std(0).min() > 0
     for row in narrow.T:
         assert_mean(row, 1)

@@ -1,6 +1,7 @@
 """Hierarchical LDA against the enumeration of every tree and level of three tiny documents."""
 
 import itertools
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -11,7 +12,7 @@ import stickbreak as sb
 from stickbreak.inference.nested.predictive import TreeDraw
 from stickbreak.inference.nuts.nested import draw_sticks
 from stickbreak.models import HLDA, Corpus
-from support import assert_mean, assert_share, partitions
+from support import assert_mean, assert_share, partitions, quantile_grid
 
 COUNTS = np.array([[2, 0, 0], [1, 1, 0], [0, 0, 1]])
 DOCUMENTS, WORDS = np.array([0, 0, 1, 1, 2]), np.array([0, 0, 0, 1, 2])
@@ -81,7 +82,7 @@ def assert_discrete(fit, exact):
 
 
 def test_gibbs_with_every_setting_learned():
-    exact = enumerated({name: prior.ppf((np.arange(200) + 0.5) / 200) for name, prior in DEFAULT.items()})
+    exact = enumerated({name: quantile_grid(prior, 200) for name, prior in DEFAULT.items()})
     fit = sb.fit(HLDA(3), COUNTS, sb.Gibbs(1, 2500, 50))
     assert_discrete(fit, exact)
     drawn = fit.run.posterior.quantities
@@ -108,9 +109,8 @@ def test_sticks_given_the_tree_follow_the_prior():
         assert_share(np.array(places)[:, level] == 0, 1 / (1 + concentration))
 
 
-@pytest.mark.parametrize(("words", "tolerance"), [([1], 1e-12), ([0, 0], 1e-12), ([0, 2, 2, 1, 0, 0], 0.1)])
-def test_paths_of_a_new_document_against_enumeration(words, tolerance):
-    """Sharing a token among the levels is exact for the first two tokens, and close after that."""
+@pytest.mark.parametrize("words", [[1], [0, 2, 2, 1, 0, 0]])
+def test_paths_of_a_new_document_against_enumeration(words):
     counts = np.array([[5, 1, 2], [0, 6, 1], [3, 0, 0], [0, 0, 4], [2, 2, 0], [1, 0, 3], [0, 0, 0]], float)
     paths, shapes, smoothing = np.array([[0, 1, 3], [0, 1, 4], [0, 1, 4], [0, 2, 5]]), [2.0, 1, 1.5], [1, 0.5, 0.3]
     draw = TreeDraw(
@@ -133,6 +133,8 @@ def test_paths_of_a_new_document_against_enumeration(words, tolerance):
             exact[at] += (
                 prior * chance * special.poch(before, own).prod() / special.poch(before.sum(1), own.sum(1)).prod()
             )
-    (found,) = draw.filtered(Corpus(np.bincount(words, minlength=3)[None]), np.array([0]))
+    document = Corpus(np.bincount(words, minlength=3)[None])
+    found = [next(replace(draw, seed=seed).filtered(document, np.array([0]))).log_joints for seed in range(200)]
     assert list(map(tuple, draw.options[0].tolist())) == list(priors)
-    np.testing.assert_allclose(found.log_joints, np.log(exact), atol=tolerance)
+    for estimates in (np.exp(found) / exact).T:
+        assert_mean(estimates, 1)

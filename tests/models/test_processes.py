@@ -73,7 +73,7 @@ def test_three_ways_give_one_law_of_partitions(setting, way):
     draw = {
         "restaurant": lambda: restaurant.sample(4, rng),
         "urn": lambda: process.urn(4, rng),
-        "sticks": lambda: process.sample(rng, tolerance=1e-3).sample(4, rng),
+        "sticks": lambda: process.sample(rng).sample(4, rng),
     }[way]
     assert_law([shape(draw()) for _ in range(3000)], partition_law(restaurant, 4))
 
@@ -160,6 +160,7 @@ def test_dirichlet_multinomial_gibbs():
         (lambda: DirichletProcess(1, "normal"), "base must be"),
         (lambda: DirichletProcess(1, stats.norm(), 0.9).sample(), "sticks"),
         (lambda: DirichletProcess(1, stats.norm(), 0.5).posterior([1.0]), "discount"),
+        (lambda: DirichletProcess(1, stats.multivariate_normal([0, 0])).posterior([5.0, 7.0]), "each of shape"),
         (lambda: processes.nested_restaurant(3, 3, [1, 2, 3]), "one for each"),
         (lambda: processes.buffet_log_prob([[2]], 1), "0s and 1s"),
         (lambda: processes.beta_binomial_gibbs(10**9, 1, 1), "sweeps"),
