@@ -104,7 +104,7 @@ class PitmanYorLM:
             raise InputError(f"unit must be {' or '.join(map(repr, UNITS))}, not {self.unit!r}")
 
     def program(self) -> LanguageProgram:
-        uniform = dist.Beta(np.float64(1), np.float64(1), validate_args=False)
+        uniform = dist.Uniform(np.float64(0), np.float64(1), validate_args=False)
         broad = settings.log_normal_prior(0, 3)
         return LanguageProgram(
             settings.resolve(self.discount, uniform), settings.resolve(self.strength, broad), self.order

@@ -132,13 +132,10 @@ class NGrams:
             parents[-1][inverse], dishes = dishes, inverse + sum(map(len, dish_keys))
             dish_keys.append(keys)
             counts.append(np.bincount(inverse).astype(np.int32))
-        every, bounds = np.concatenate(dish_keys), np.cumsum([0, *map(len, dish_keys)])
-        owners = (every // (len(self.words) + 1)).astype(np.int32)
-        return (
-            Dishes(owners, np.concatenate(parents), np.concatenate(counts), bounds),
-            every,
-            np.concatenate(context_keys),
-        )
+        bounds = np.cumsum([0, *map(len, dish_keys)])
+        every, known, shorter, occurrences = map(_drained, (dish_keys, context_keys, parents, counts))
+        owners = np.floor_divide(every, len(self.words) + 1, out=np.empty(len(every), np.int32), casting="unsafe")
+        return Dishes(owners, shorter, occurrences, bounds), every, known
 
     @property
     def dishes(self) -> Dishes:
@@ -161,6 +158,13 @@ class NGrams:
         keys, base = self._index[1], len(self.words) + 1
         span = slice(*np.searchsorted(keys, [context * base, (context + 1) * base]))
         return span, keys[span] % base
+
+
+def _drained(parts: list[NDArray]) -> NDArray:
+    """Joined, and the list emptied, so that only one array is held twice at a time."""
+    joined = np.concatenate(parts)
+    parts.clear()
+    return joined
 
 
 def _search(keys: Int[NDArray, "G"], wanted: Int[NDArray, "*b"]) -> Int[NDArray, "*b"]:

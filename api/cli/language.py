@@ -23,6 +23,7 @@ TABLES = ("levels.csv",)
 def read_sentences(options: Namespace) -> tuple[list[str], pd.DataFrame]:
     """The lines or cells that are not blank, and what an exported table says of each besides the results."""
     refuse_options(options, ["words"], "a language model")
+    options.words = None
     if options.format not in (None, "lines", "table") or options.file.expanduser().is_dir():
         raise InputError("a language model reads one file: a sentence a line, or a column of a table")
     # Lines of numbers are sentences too, not counts.

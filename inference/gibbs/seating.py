@@ -62,13 +62,24 @@ class Counts(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, tables: Int[NDArray, "G"]) -> Self:
-        """Every table sends one customer to the dish's parent."""
-        below = slice(layout.dish_bounds[1], None)
-        customers = layout.settled + np.bincount(layout.parents[below], tables[below], len(tables))
-        totals = [
-            layout.singles + np.bincount(layout.contexts, own, len(layout.singles)) for own in (customers, tables)
-        ]
-        return cls(np.stack([customers, tables], 1).astype(np.int32), np.stack(totals, 1).astype(np.int32))
+        counts = cls(np.empty((len(tables), 2), np.int32), np.empty((len(layout.singles), 2), np.int32))
+        counts.dishes[:, 0], counts.dishes[:, 1], counts.restaurants[:] = (
+            layout.settled,
+            tables,
+            layout.singles[:, None],
+        )
+        _count(layout, counts)
+        return counts
+
+
+@kernel
+def _count(layout: Layout, counts: Counts) -> None:
+    """Every table sends one customer to its dish's parent. `bincount` would take five times the memory."""
+    for dish in range(len(counts.dishes) - 1, -1, -1):
+        if layout.parents[dish] >= 0:
+            counts.dishes[layout.parents[dish], 0] += counts.dishes[dish, 1]
+        for column in range(2):
+            counts.restaurants[layout.contexts[dish], column] += counts.dishes[dish, column]
 
 
 class SeatingState(NamedTuple):
@@ -186,7 +197,7 @@ class SeatingChain:
     ) -> None:
         self.program, self.ngrams, self.layout, self.rng = program, ngrams, layout, rng
         self.state = SeatingState(*map(np.array, state))
-        self.counts = Counts.of(layout, np.diff(np.r_[0, state.histograms[:, 1].cumsum()][layout.slots]))
+        self.counts = Counts.of(layout, np.add.reduceat(state.histograms[:, 1], layout.slots[:-1], dtype=np.int32))
 
     def sweep(self) -> None:
         scratch = np.zeros((self.program.order, 2), np.uint32), np.zeros(self.program.order)

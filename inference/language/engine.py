@@ -69,7 +69,7 @@ class LanguageEngine(Engine):
     def compile_jobs(self) -> list[Callable[[], object]]:
         rng = np.random.default_rng(0)
         tiny = LanguageEngine(self.program, NGrams.of(["a a"], self.program.order, "words", 1))
-        return [lambda: (self.layout, self._probes), tiny.chain(tiny.like(), rng).sweep]
+        return [lambda: (self.layout, self._probes), lambda: tiny.chain(tiny.like(), rng).sweep()]
 
     def like(self, discount: float = 0.5, strength: float = 1.0) -> SeatingState:
         """One table for each dish, as in Kneser-Ney smoothing."""

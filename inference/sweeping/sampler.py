@@ -50,7 +50,7 @@ class SweepSampler(Sampler):
     @property
     def state_bytes(self) -> int:
         """Room for a few dozen states, whose size follows the work."""
-        return int(np.clip(self.engine.work / 4, 2**24, 2**28))
+        return int(np.clip(self.engine.work / 8, 2**24, 2**28))
 
     def plan(self) -> Plan:
         return (_NUTS_PLAN if isinstance(self.method, NUTS) else self.engine.plan()).obeying(self.method)
