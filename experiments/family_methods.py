@@ -1,6 +1,7 @@
 """NUTS against SVI for hierarchical LDA and the buffet."""
 
 from pathlib import Path
+from typing import Any
 
 import stickbreak as sb
 from stickbreak.experiments import datasets
@@ -10,7 +11,7 @@ from stickbreak.models import HLDA, IndianBuffet
 
 def experiment(folder: Path) -> None:
     """Do NUTS, SVI and Gibbs find the same posterior for a small planted tree, and for 60 noisy images?"""
-    problems = {
+    problems: dict[str, tuple[Any, Any]] = {
         "tree": (HLDA(2), datasets.planted_tree((3,), documents=30, length=40)[0]),
         "buffet": (IndianBuffet(), datasets.planted_images(60, noise=0.4)[0]),
     }

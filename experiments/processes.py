@@ -1,6 +1,7 @@
 """Figures of what the processes do."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ def _distance(law: NDArray, exact: NDArray) -> float:
 
 def _one_law(panel: Any, rng: np.random.Generator) -> dict[str, float]:
     process, restaurant = DirichletProcess(_ALPHA, stats.norm()), ChineseRestaurant(_ALPHA)
-    ways = {
+    ways: dict[str, Callable[[], NDArray]] = {
         "sticks": lambda: process.sample(rng).sample(_CUSTOMERS, rng),
         "urn": lambda: process.urn(_CUSTOMERS, rng),
         "restaurant": lambda: restaurant.sample(_CUSTOMERS, rng),
@@ -81,7 +82,7 @@ def _finite(panel: Any, rng: np.random.Generator) -> dict[str, float]:
 
 
 def _sharing(panel: Any, rng: np.random.Generator) -> dict[str, float]:
-    found = {}
+    found: dict[str, float] = {}
     for index, name in enumerate(("continuous base", "HDP")):
         base = DirichletProcess(_ALPHA, stats.norm()).sample(rng) if index else stats.norm()
         groups = [Counter(DirichletProcess(5.0, base).urn(100, rng)) for _ in range(3)]
