@@ -14,10 +14,13 @@ if TYPE_CHECKING:
     from stickbreak.io.columns import read_sentences, read_template
     from stickbreak.io.corpora import read_corpus
     from stickbreak.io.fits import load
+    from stickbreak.io.networks import read_evidence, read_network
     from stickbreak.io.tables import read_table
     from stickbreak.language_fit import LanguageFit
     from stickbreak.mixture_fit import MixtureFit
     from stickbreak.models.base import InputError
+    from stickbreak.network_fit import NetworkFit
+    from stickbreak.network_plot import plot_network
     from stickbreak.results import Fit
     from stickbreak.sequence_fit import SequenceFit
     from stickbreak.tagger_fit import TaggerFit
@@ -36,6 +39,7 @@ __all__ = [
     "InputError",
     "LanguageFit",
     "MixtureFit",
+    "NetworkFit",
     "SequenceFit",
     "TaggerFit",
     "TopicFit",
@@ -44,8 +48,11 @@ __all__ = [
     "example",
     "fit",
     "load",
+    "plot_network",
     "processes",
     "read_corpus",
+    "read_evidence",
+    "read_network",
     "read_sentences",
     "read_table",
     "read_template",
@@ -73,6 +80,10 @@ _HOMES = {
     "TreeFit": "tree_fit",
     "LanguageFit": "language_fit",
     "FeatureFit": "feature_fit",
+    "NetworkFit": "network_fit",
+    "plot_network": "network_plot",
+    "read_network": "io.networks",
+    "read_evidence": "io.networks",
     "read_corpus": "io.corpora",
     "InputError": "models.base",
     "Fit": "results",

@@ -15,6 +15,7 @@ from stickbreak.inference.function import Function, Invariants
 from stickbreak.inference.language.engine import LanguageEngine
 from stickbreak.inference.methods import MAP, NUTS, Gibbs, Method, resolve
 from stickbreak.inference.nested.engine import TreeEngine
+from stickbreak.inference.networks import run as networks
 from stickbreak.inference.posterior import Posterior
 from stickbreak.inference.sweeping import run as sweeping
 from stickbreak.inference.sweeping.engine import Engine
@@ -30,8 +31,10 @@ from stickbreak.models.hmm import MarkovModel
 from stickbreak.models.language import PitmanYorLM, Seating
 from stickbreak.models.mixture import DPMixture
 from stickbreak.models.nested import HLDA
+from stickbreak.models.networks.kinds import LearnableNetwork
 from stickbreak.models.ngrams import NGrams
 from stickbreak.models.topics import CorpusModel, TopicModel
+from stickbreak.network_fit import NetworkFit
 from stickbreak.progress import progress_bar
 from stickbreak.results import Fit, Run, fingerprint
 from stickbreak.sequence_fit import SequenceFit
@@ -61,6 +64,10 @@ def fit(
     seed: int = 0,
     progress: bool = True,
 ) -> LanguageFit: ...
+@overload
+def fit(
+    model: LearnableNetwork, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
+) -> NetworkFit: ...
 @overload
 def fit(
     model: TopicModel, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
@@ -100,9 +107,9 @@ def fit(
 
     Args:
         model: one of `stickbreak.models`, or any NumPyro function, which is called as `model(data)`.
-        data: for a mixture or the buffet, an array or data frame with NaN in missing cells. For a topic model,
-            texts, lists of words or counts. For a hidden Markov model, a sequence or a list of them. For a tagger,
-            labelled sentences. For a language model, sentences as texts or lists of tokens.
+        data: for a mixture, the buffet or a network, an array or data frame with NaN in missing cells. For a topic
+            model, texts, lists of words or counts. For a hidden Markov model, a sequence or a list of them. For a
+            tagger, labelled sentences. For a language model, sentences as texts or lists of tokens.
         method: "nuts", "svi", "gibbs" or for a tagger "map", or `NUTS(...)`, `SVI(...)`, `Gibbs(...)` or `MAP(...)`
             with options. Left out, the model chooses.
         seed: fixes the result.
@@ -118,7 +125,7 @@ def fit(
             f"model must be an instance such as DPMixture(), or a NumPyro function, not {reprlib.repr(model)}"
         )
     ours = isinstance(model, DPMixture | MarkovModel | CorpusModel | tagging.Tagger | PitmanYorLM | IndianBuffet)
-    ours &= not isinstance(data, Seating)
+    ours = (ours or isinstance(model, LearnableNetwork)) and not isinstance(data, Seating)
     if isinstance(chosen, MAP) and not isinstance(model, tagging.Tagger):
         raise InputError("only taggers have the method 'map'; use 'nuts', 'svi' or 'gibbs'")
     if ours and invariants is not None:
@@ -132,6 +139,10 @@ def fit(
         return record(chosen or Gibbs(), sweeping.fit(engine, chosen or Gibbs(), seed, bar), digest)
 
     with progress_bar(type(chosen or (model if ours else NUTS())).__name__, progress) as bar:
+        if isinstance(model, LearnableNetwork):
+            cases, chosen = model.prepare(data), chosen or networks.default_method(model)
+            run = record(chosen, networks.fit(model, cases, chosen, seed, bar), fingerprint(cases[:2]))
+            return NetworkFit(run, model, cases)
         if isinstance(model, HLDA):
             bar.begin("counting words")
             corpus = model.prepare(data)

@@ -8,6 +8,7 @@ from stickbreak.grouped_fit import GroupedFit
 from stickbreak.inference.topics.alignment import SAME_TOPIC
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import NDArray
+from stickbreak.network_fit import NetworkFit
 from stickbreak.results import Fit
 from stickbreak.sequence_fit import SequenceFit
 from stickbreak.tagger_fit import TaggerFit
@@ -29,6 +30,8 @@ def effort(fit: Fit) -> str:
     if fit.method == "map":
         reached = "objective" in info and f"objective {info['objective']:,.1f} after {info['steps']} steps of L-BFGS"
         return f"a point estimate: {reached or 'the posterior mean, by counting'}"
+    if info.get("closed_form"):
+        return f"{chains * draws} independent draws from the closed form, seed {fit.run.seed}"
     if fit.method == "svi":
         restarts = f"best {info['pooled']} of {len(info['bounds'])} restarts"
         return f"{info['guide']} guide, {restarts}, {draws} draws, seed {fit.run.seed}"
@@ -72,8 +75,8 @@ def tree_size(fit: TreeFit) -> str:
     steady = np.bincount(fit.alignment.depths, stable)
     inferred = f" Levels in use: {_count(fit, 'num_levels')}." if "num_levels" in fit.run.posterior.quantities else ""
     return (
-        f"From the root down, a typical tree has {', '.join(f'{count:,}' for count in nodes)} topics, of which "
-        f"{', '.join(f'{count:,.0f}' for count in steady)} are stable: they hold the same documents from other starts."
+        f"From the root down, a typical tree has {' + '.join(f'{count:,}' for count in nodes)} topics, of which "
+        f"{' + '.join(f'{count:,.0f}' for count in steady)} are stable: other starts give them the same documents."
         f"{' Do not interpret the rest.' * (not stable.all())}{inferred}"
     )
 
@@ -85,6 +88,12 @@ def feature_count(fit: FeatureFit) -> str:
         f"other starts.{' Do not interpret the rest.' * (not stable.all())} With those that come and go, the posterior "
         f"has {_count(fit, 'num_features')}."
     )
+
+
+def widest_entries(fit: NetworkFit, count: int) -> pd.DataFrame:
+    """Those that the data leave most open. They are also where the prior matters most."""
+    entries = fit.tables().nlargest(count, "sd").round(3).reset_index()
+    return entries if entries["given"].any() else entries.drop(columns="given")
 
 
 def group_overview(fit: GroupedFit, shortened: bool = False) -> pd.DataFrame:

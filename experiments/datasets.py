@@ -6,7 +6,7 @@ import os
 import re
 from importlib.resources import files
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from stickbreak.examples import example
 from stickbreak.io.columns import read_sentences, read_template
 from stickbreak.io.corpora import read_corpus
 from stickbreak.io.lines import lines
+from stickbreak.io.networks import read_network
 from stickbreak.models.base import InputError, NDArray
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.tagging.sentences import Sentences
@@ -177,6 +178,11 @@ def abstracts() -> pd.DataFrame:
 def treebank(part: str) -> list[str]:
     """The sentences of the Penn Treebank's train, valid or test part, as prepared for language models."""
     return list(lines(locate(f"ptb/ptb.{part}.txt.gz"), "utf-8"))
+
+
+def network(name: str) -> Any:
+    """One of bnlearn's Bayesian networks, such as alarm or child."""
+    return read_network(locate(f"bnlearn/{name}.bif"))
 
 
 def animals() -> pd.DataFrame:

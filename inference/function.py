@@ -93,9 +93,9 @@ class Function:
             raise InputError("this fit was made with an invariants function: pass that to load() as invariants=")
         if isinstance(method, SVI):
             return restarts.extend(self._optimiser(method).sampler, earlier, draws, progress)
-        sampler = GenericNUTS(self.model, self.arguments, method, self._record, earlier.info)
-        states = chains.resumed_states(earlier, sampler.start(1, np.random.default_rng(0))[0])
-        return chains.extend(sampler, earlier, states, draws, progress)[0]
+        return GenericNUTS(self.model, self.arguments, method, self._record, earlier.info).extend(
+            earlier, draws, progress
+        )
 
     def log_likelihood(self, draws: Arrays, batch_ndims: int) -> Arrays:
         """The pointwise log-likelihood of each observed site."""

@@ -15,6 +15,7 @@ from stickbreak.models.hmm import HMM, InfiniteHMM
 from stickbreak.models.language import PitmanYorLM
 from stickbreak.models.mixture import DPMixture
 from stickbreak.models.nested import HLDA
+from stickbreak.models.networks.kinds import BayesianNetwork, MarkovNetwork
 from stickbreak.models.rows import Rows
 from stickbreak.models.sticks import StickBreaking, expected_clusters
 from stickbreak.models.tagging.crf import LinearChainCRF
@@ -30,6 +31,7 @@ __all__ = [
     "HMM",
     "LDA",
     "Autoregressive",
+    "BayesianNetwork",
     "Bernoulli",
     "Categorical",
     "ConjugateFamily",
@@ -45,6 +47,7 @@ __all__ = [
     "InputError",
     "LinearChain",
     "LinearChainCRF",
+    "MarkovNetwork",
     "Multinomial",
     "NegativeBinomial",
     "PitmanYorLM",

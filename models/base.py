@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 from jaxtyping import Array, Float
 
 NDArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
@@ -86,6 +87,16 @@ def _unflatten(cls: type, layout: Any, children: Any) -> Any:
     vars(module).update(static)
     vars(module).update(zip(names, children, strict=True))
     return module
+
+
+def machine_memory() -> int:
+    return int(psutil.virtual_memory().total)
+
+
+def require_memory(size: float, what: str, advice: str) -> None:
+    if size > (memory := machine_memory()):
+        needed = f"{size / 1e9:,.0f}" if size < 1e18 else f"over {1e9:,.0f}"
+        raise InputError(f"{what} would need {needed} GB, and this machine has {memory / 1e9:,.0f}; {advice}")
 
 
 def require_count(name: str, value: Any, least: int = 1) -> None:

@@ -71,6 +71,19 @@ def parser() -> argparse.ArgumentParser:
     _buffet_arguments(buffet)
     _inference_arguments(buffet)
 
+    learned = command(models, "network", "learn a network's tables from cases", outputs.replace("labels", "tables"))
+    _file_arguments(learned, documents=False)
+    group = learned.add_argument_group("model")
+    group.add_argument(
+        "--structure", type=Path, required=True, metavar="NETWORK", help="a BIF or UAI file, for its graph"
+    )
+    group.add_argument("--concentration", type=float, metavar="X", help="a Bayesian network's prior count (default: 1)")
+    group.add_argument("--scale", type=float, metavar="X", help="the prior sd of a Markov network's logs (default: 1)")
+    _inference_arguments(learned)
+
+    drawn = "a drawing of the graph with its marginals (.svg, .png, .pdf), or the answer as a table"
+    _query_arguments(command(commands, "network", "answer questions about a network; by default, its marginals", drawn))
+
     crf = commands.add_parser("crf", help="train and run a tagger, on CRF++'s files and flags")
     actions = crf.add_subparsers(dest="command", required=True, metavar="ACTION")
     _learn_arguments(command(actions, "learn", "train a tagger", None))
@@ -128,6 +141,28 @@ def _file_arguments(sub: argparse.ArgumentParser, documents: bool, sentences: bo
         group.add_argument("--column", metavar="NAME", help="the column of a table that holds the text")
     if documents:
         group.add_argument("--words", type=Path, metavar="FILE", help="for counts, the word of each number, one a line")
+    _layout_arguments(group)
+
+
+def _query_arguments(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("network", type=Path, metavar="FILE", help="a BIF or UAI file, or a saved fit (.nc) for intervals")
+    sub.add_argument("-e", "--evidence", action="append", metavar="A=a,B=b", help="the states that were seen")
+    sub.add_argument("--evidence-file", type=Path, metavar="FILE", help="a UAI evidence file")
+    sub.add_argument("--loopy", action="store_true", help="approximate marginals, for a network too large to be exact")
+    sub.add_argument("-q", "--query", action="append", metavar="A,B", help="the marginals of only these variables")
+    question = sub.add_argument_group("other questions").add_mutually_exclusive_group()
+    question.add_argument("--cases", dest="file", type=Path, metavar="TABLE", help="the marginals for each of its rows")
+    question.add_argument("--joint", action="append", metavar="A,B", help="their distribution together")
+    question.add_argument("--most-probable", action="store_true", help="the likeliest assignment of all variables")
+    question.add_argument("--sample", type=int, metavar="N", help="draw so many cases")
+    question.add_argument("--independent", nargs=2, metavar=("A,B", "C,D"), help="yes, or a trail that joins them")
+    question.add_argument("--blanket", metavar="A", help="its Markov blanket")
+    sub.add_argument("--given", action="append", metavar="A,B", help="for --independent, besides any evidence")
+    sub.add_argument("--seed", type=int, default=0, metavar="N", help="for --sample")
+    _layout_arguments(sub.add_argument_group("reading (worked out from the file unless given)"))
+
+
+def _layout_arguments(group: Any) -> None:
     group.add_argument("--delimiter", metavar="CHARACTER", type=lambda text: "\t" if text in ("tab", r"\t") else text)
     group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
     group.add_argument(

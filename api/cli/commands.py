@@ -13,7 +13,7 @@ import jax
 import platformdirs
 
 from stickbreak import models
-from stickbreak.cli import features, language, mixtures, printing, sequences, taggers, topics
+from stickbreak.cli import features, language, mixtures, networks, printing, queries, sequences, taggers, topics
 from stickbreak.cli.jobs import Job, with_results
 from stickbreak.cli.kinds import kind_of
 from stickbreak.cli.outputs import check_outputs, note, write_outputs, write_report
@@ -34,9 +34,10 @@ _METHOD_OPTIONS = ("chains", "draws", "warmup", "steps", "batch_size", "guide", 
 def run(options: Namespace) -> None:
     _keep_compiled_code()
     commands = {"fit": _fit, "predict": _predict, "compare": _compare, "report": _report, "demo": _demo}
-    (commands | {"learn": _learn, "test": _test, "perplexity": _perplexity, "generate": _generate})[options.command](
-        options
-    )
+    (
+        commands
+        | {"learn": _learn, "test": _test, "perplexity": _perplexity, "generate": _generate, "network": queries.run}
+    )[options.command](options)
 
 
 def _keep_compiled_code() -> None:
@@ -50,7 +51,7 @@ def _keep_compiled_code() -> None:
 
 def _fit(options: Namespace) -> None:
     kinds = {"hdp": topics, "lda": topics, "hlda": topics, "hmm": sequences, "lm": language, "ibp": features}
-    kind = kinds.get(options.model, mixtures)
+    kind = (kinds | {"network": networks}).get(options.model, mixtures)
     check_outputs(options.output, _inputs(options), (".nc", ".html", *TABLE_ENDINGS), kind.TABLES)
     if len(set(options.method)) > 1 and any(path.suffix.lower() == ".nc" for path in options.output):
         raise InputError("a .nc file holds one fit; give a folder to save several methods")
@@ -64,7 +65,11 @@ def _fit(options: Namespace) -> None:
 
 
 def _inputs(options: Namespace) -> list[Path]:
-    return [Path(path) for name in ("file", "fit", "words", "stop_words") if (path := getattr(options, name, None))]
+    return [
+        Path(path)
+        for name in ("file", "fit", "words", "stop_words", "structure")
+        if (path := getattr(options, name, None))
+    ]
 
 
 def _layout(options: Namespace) -> str:

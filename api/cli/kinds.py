@@ -5,12 +5,13 @@ Those behind `stickbreak fit` also have `TABLES`, `job` and `tables`, and those 
 
 from types import ModuleType
 
-from stickbreak.cli import features, language, mixtures, sequences, taggers, topics
+from stickbreak.cli import features, language, mixtures, networks, sequences, taggers, topics
 from stickbreak.corpus_fit import CorpusFit
 from stickbreak.feature_fit import FeatureFit
 from stickbreak.language_fit import LanguageFit
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import InputError
+from stickbreak.network_fit import NetworkFit
 from stickbreak.results import Fit
 from stickbreak.sequence_fit import SequenceFit
 from stickbreak.tagger_fit import TaggerFit
@@ -22,6 +23,7 @@ _KINDS = (
     (TaggerFit, taggers),
     (LanguageFit, language),
     (FeatureFit, features),
+    (NetworkFit, networks),
 )
 
 

@@ -22,18 +22,21 @@ from stickbreak.inference.topics.alignment import Alignment
 from stickbreak.io import specs
 from stickbreak.language_fit import LanguageFit
 from stickbreak.mixture_fit import MixtureFit
-from stickbreak.models.base import InputError
+from stickbreak.models.base import InputError, NDArray
 from stickbreak.models.buffet import Matrix
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.hierarchy import Grouping
 from stickbreak.models.markov import PreparedMarkov
 from stickbreak.models.mixture import Groups, PreparedMixture
+from stickbreak.models.networks.kinds import BayesianNetwork, MarkovNetwork
+from stickbreak.models.networks.likelihood import Cases
 from stickbreak.models.ngrams import NGrams
 from stickbreak.models.sequences import Layout
 from stickbreak.models.table import Schema
 from stickbreak.models.tagging.attributes import Macro, Rule
 from stickbreak.models.tagging.sentences import Sentences, objects
 from stickbreak.models.tagging.weights import WeightIndex
+from stickbreak.network_fit import NetworkFit
 from stickbreak.results import Fit, Run, fingerprint
 from stickbreak.sequence_fit import SequenceFit
 from stickbreak.tagger_fit import Fitted, TaggerFit
@@ -45,6 +48,8 @@ def contents(fit: Fit) -> tuple[dict[str, Any], dict[str, Arrays]]:
     """Entries of the JSON header, and groups of arrays."""
     if isinstance(fit, CorpusFit):
         return _topic_contents(fit)
+    if isinstance(fit, NetworkFit):
+        return {"network": _network_contents(fit)}, {}
     if isinstance(fit, LanguageFit):
         own = {"words": fit.ngrams.words, "order": fit.ngrams.order, "unit": fit.unit} | _specs(model=fit.model)
         return {"language": own}, {"sentences": {"tokens": fit.ngrams.tokens}}
@@ -108,6 +113,28 @@ def _tagger_contents(fit: TaggerFit) -> tuple[dict[str, Any], dict[str, Arrays]]
     }
 
 
+def _network_contents(fit: NetworkFit) -> dict[str, Any]:
+    """The graph and the prior. Any tables that the network came with play no part in a fit."""
+    model: Any = fit.model
+    prior = "concentration" if isinstance(model, BayesianNetwork) else "scale"
+    return {
+        "states": model.states,
+        "scopes": list(map(model.named, model.factors.scopes)),
+        prior: getattr(model, prior),
+        "left_out": fit.cases.left_out,
+    }
+
+
+def _rebuild_network(run: Run, saved: dict[str, Any], rows: NDArray) -> NetworkFit:
+    states, scopes = saved["states"], saved["scopes"]
+    model = (
+        MarkovNetwork(states, [(scope, None) for scope in scopes], scale=saved["scale"])
+        if "scale" in saved
+        else BayesianNetwork(states, {scope[-1]: scope[:-1] for scope in scopes}, concentration=saved["concentration"])
+    )
+    return NetworkFit(run, model, Cases.of(rows.T, tuple(saved["left_out"])))
+
+
 def _rebuild_tagger(run: Run, saved: dict[str, Any], arrays: Arrays) -> TaggerFit:
     text = json.loads(arrays["text"].tobytes())
     rules = tuple(Rule(pattern, tuple(map(Macro._make, macros)), kind) for pattern, macros, kind in saved["rules"])
@@ -128,6 +155,8 @@ def rebuild(run: Run, header: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
         return _rebuild_tagger(run, header["tagger"], groups["tagger"])
     if "topics" in header:
         return _rebuild_topics(run, header["topics"], groups, TopicFit, Alignment)
+    if "network" in header:
+        return _rebuild_network(run, header["network"], groups["observed_data"]["obs"])
     if "tree" in header:
         return _rebuild_topics(run, header["tree"], groups, TreeFit, Summary)
     if saved := header.get("language"):

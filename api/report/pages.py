@@ -12,7 +12,7 @@ from stickbreak.comparison import Comparison
 from stickbreak.inference import comparison as judging
 from stickbreak.inference.posterior import SAMPLERS
 from stickbreak.plots import posterior as plots
-from stickbreak.report import features, language, mixture, sequences, taggers, topics, tree
+from stickbreak.report import features, language, mixture, networks, sequences, taggers, topics, tree
 from stickbreak.report.blocks import Block, Section, picture, table, write_page
 from stickbreak.results import FilePath, Fit
 
@@ -41,7 +41,7 @@ def write_fit_report(fit: Fit, path: FilePath, layout: str = "tsne", held_out: A
 
 def _findings(fits: Mapping[str, Fit], layout: str, held_out: Any) -> list[Section]:
     """Of every model but the mixture, whose sections go to several places."""
-    plain = (section for kind in (sequences, tree, language, features) for section in kind.findings(fits))
+    plain = (section for kind in (sequences, tree, language, features, networks) for section in kind.findings(fits))
     return [*plain, *topics.findings(fits, layout), *taggers.findings(fits, held_out)]
 
 

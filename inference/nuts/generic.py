@@ -7,11 +7,13 @@ import jax
 import numpy as np
 import numpyro
 
-from stickbreak.inference.chains import Plan, Sampler, chunked
+from stickbreak.inference.chains import Plan, Sampler, chunked, extend, resumed_states
 from stickbreak.inference.methods import NUTS
-from stickbreak.inference.posterior import Draw
-from stickbreak.inference.workers import uses_handlers
+from stickbreak.inference.posterior import Draw, Posterior
+from stickbreak.inference.workers import Progress, uses_handlers
 from stickbreak.models.base import Sites
+
+_PLAN = Plan(1000, 1000, 8000)
 
 
 class GenericNUTS(Sampler):
@@ -24,7 +26,11 @@ class GenericNUTS(Sampler):
         method: NUTS,
         record: Callable[[Sites], Draw],
         info: dict[str, Any],
+        plan: Plan = _PLAN,
+        finish: Callable[[Draw], Draw] = lambda draws: draws,
     ) -> None:
+        """`finish` adds to a chunk of draws on the host."""
+        self._plan, self._finish = plan, finish
         self.method, self._arguments, self._record, self._info = method, arguments, record, info
         self._kernel = numpyro.infer.NUTS(model, target_accept_prob=method.target_accept)
         self._advance = jax.jit(uses_handlers(lambda state, steps: chunked(self._step, state, steps, self.chunk)))
@@ -34,7 +40,7 @@ class GenericNUTS(Sampler):
         return 20
 
     def plan(self) -> Plan:
-        return Plan(1000, 1000, 8000).obeying(self.method)
+        return self._plan.obeying(self.method)
 
     def info(self) -> dict[str, Any]:
         return self._info | {"moves": []}
@@ -47,8 +53,12 @@ class GenericNUTS(Sampler):
         return [jax.device_get(_with_keys(state, jax.random.key_data)) for state in states]
 
     def advance(self, state: Any, warming: bool, steps: int) -> tuple[Any, Draw]:
-        after: tuple[Any, Draw] = self._advance(state, steps)  # the kernel counts its own warm-up
-        return after
+        state, draws = self._advance(state, steps)  # the kernel counts its own warm-up
+        return state, draws if warming else self._finish(draws)
+
+    def extend(self, earlier: Posterior, draws: int, progress: Progress) -> Posterior:
+        states = resumed_states(earlier, self.start(1, np.random.default_rng(0))[0])
+        return extend(self, earlier, states, draws, progress)[0]
 
     def _step(self, state: Any) -> tuple[Any, Draw]:
         state = self._kernel.sample(_with_keys(state, jax.random.wrap_key_data), self._arguments, {})

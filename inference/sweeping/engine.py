@@ -54,6 +54,10 @@ class Engine(ABC):
     @abstractmethod
     def record(self, chain: Any) -> Draw: ...
 
+    def finish(self, draws: Draw) -> Draw:
+        """Add what is quicker to work out for many Gibbs draws at once."""
+        return draws
+
     def enlarged(self, posterior: Posterior, states: list[Any]) -> tuple[Self, list[Any]] | None:
         """With a larger truncation, when this one binds and may grow."""
         return None

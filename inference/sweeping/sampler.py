@@ -76,7 +76,7 @@ class SweepSampler(Sampler):
             for _ in range(steps):
                 engine.advance(chain)
                 draws.append(engine.record(chain))
-            return State(new_seed(rng), chain.state), stack(draws)
+            return State(new_seed(rng), chain.state), engine.finish(stack(draws))
         for _ in range(steps):
             state, draw = self._nuts_step(self.method, state, warming, rng)
             draws.append(draw)

@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from stickbreak.inference.tagging import sweeps
-from stickbreak.models.base import NDArray, float64
+from stickbreak.models.base import NDArray, float64, require_memory
 from stickbreak.models.chain import kernel
 from stickbreak.models.random import as_key, new_seed
 from stickbreak.models.tagging.sentences import runs
-from stickbreak.models.tagging.weights import Prepared, require_memory
+from stickbreak.models.tagging.weights import Prepared
 
 SMALL, USUAL = 256, 2048
 _GROWTH = USUAL // SMALL

@@ -86,9 +86,7 @@ def extend(
     program, rng = _Program(model, prepared), np.random.default_rng(0)
     with float64():
         if isinstance(method, NUTS):
-            sampler = _NUTS(program, method)
-            states = chains.resumed_states(earlier, sampler.start(1, rng)[0])
-            return chains.extend(sampler, earlier, states, draws, progress)[0]
+            return _NUTS(program, method).extend(earlier, draws, progress)
         assert isinstance(method, SVI)
 
         def sampler_of(leaves: Sequence[NDArray]) -> restarts.Sample:
@@ -158,16 +156,8 @@ class _Program:
 
 class _NUTS(GenericNUTS):
     def __init__(self, program: _Program, method: NUTS) -> None:
-        super().__init__(program, (), method, program.record, {})
-        self._program = program
+        super().__init__(program, (), method, program.record, {}, chains.Plan(200, 400, 3200), program.probed)
 
     @property
     def state_bytes(self) -> int:
         return 2**25
-
-    def plan(self) -> chains.Plan:
-        return chains.Plan(200, 400, 3200).obeying(self.method)
-
-    def advance(self, state: Any, warming: bool, steps: int) -> tuple[Any, Draw]:
-        state, draws = super().advance(state, warming, steps)
-        return state, draws if warming else self._program.probed(draws)

@@ -11,12 +11,12 @@ from jaxtyping import Array, Float
 from scipy import sparse
 
 from stickbreak.models import concentration
-from stickbreak.models.base import InputError, require_count
+from stickbreak.models.base import InputError, require_count, require_memory
 from stickbreak.models.chain.distributions import LinearChain
 from stickbreak.models.tagging.attributes import Rule
 from stickbreak.models.tagging.sentences import CHARACTERS, DICTIONARIES, Sentences, with_labels
 from stickbreak.models.tagging.templates import BUILT_IN, TRANSITIONS, Template
-from stickbreak.models.tagging.weights import Prepared, WeightIndex, learn_weights, require_memory
+from stickbreak.models.tagging.weights import Prepared, WeightIndex, learn_weights
 
 PRIORS = {"normal": dist.Normal, "laplace": dist.Laplace}
 PAIRS = ("seen", "all-transitions", "all")

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import psutil
 from jaxtyping import Bool, Int
 from scipy import sparse
 
-from stickbreak.models.base import InputError, NDArray
+from stickbreak.models.base import InputError, NDArray, require_memory
 from stickbreak.models.tagging import attributes
 from stickbreak.models.tagging.attributes import Attributes, Rule, factorise
 from stickbreak.models.tagging.sentences import DICTIONARIES, Label, Sentences, conform, runs
@@ -154,11 +153,6 @@ def allowed_labels(given: NDArray, labels: Sequence[Label]) -> Bool[NDArray, "N 
     codes, distinct = factorise(given)
     options = [labels if one is None else one if isinstance(one, frozenset) else [one] for one in distinct]
     return np.array([[label in some for label in labels] for some in options], bool).reshape(-1, len(labels))[codes]
-
-
-def require_memory(size: float, what: str, advice: str) -> None:
-    if size > (memory := psutil.virtual_memory().total):
-        raise InputError(f"{what} would need {size / 1e9:,.0f} GB, and this machine has {memory / 1e9:,.0f}; {advice}")
 
 
 def learn_weights(sentences: Sentences, rules: Sequence[Rule], min_count: int, pairs: str) -> Prepared:

@@ -113,7 +113,7 @@ def test_the_command_line(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("texts.txt").write_text("\n".join(themed_texts()))
     assert main(["fit", "hlda", "texts.txt", "--draws", "10", "--warmup", "10", "-o", "out"]) == 0
-    assert "a typical tree has 1, " in capsys.readouterr().out
+    assert "a typical tree has 1 + " in capsys.readouterr().out
     assert list(pd.read_csv("out/topics.csv"))[:3] == ["topic", "level", "parent"]
     assert main(["predict", "out/gibbs.nc", "texts.txt", "--json"]) == 0
     assert len(json.loads(capsys.readouterr().out)["level_2"]) == 45

@@ -1,0 +1,1 @@
+"""Discrete Bayesian and Markov networks, with one engine for exact inference in both."""
