@@ -38,7 +38,9 @@ def read_evidence(path: str | PathLike[str], network: Network, *, encoding: str 
     """Read a UAI evidence file: the number of variables seen, then the number of each and of its state."""
     words, states = _uncommented(_text(path, encoding)).split(), list(network.states.items())
     with reading(path):
-        numbers = list(map(_whole, words)) or [0]
+        numbers = list(map(_whole, words))
+        if not numbers:
+            raise InputError("it is empty; a file for no evidence holds 0")
         numbers = numbers[1:] if numbers[0] == 1 and len(numbers) % 2 == 0 else numbers  # it may first count the cases
         if len(numbers) != 1 + 2 * numbers[0]:
             raise InputError(

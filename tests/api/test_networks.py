@@ -85,7 +85,7 @@ def test_uai_and_its_evidence(read, tmp_path):
     ):
         (tmp_path / "e").write_text(text)
         assert sb.read_evidence(tmp_path / "e", network) == evidence
-    for text in ("1 3 0", "2 0 0", "2 0 0 0 1", "1 a b"):
+    for text in ("", "1 3 0", "2 0 0", "2 0 0 0 1", "1 a b"):
         (tmp_path / "e").write_text(text)
         with pytest.raises(sb.InputError, match="/e: "):
             sb.read_evidence(tmp_path / "e", network)
