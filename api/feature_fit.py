@@ -13,7 +13,7 @@ from scipy import sparse, special
 from stickbreak.inference import diagnostics
 from stickbreak.inference.comparison import waic
 from stickbreak.inference.features.engine import FeatureEngine
-from stickbreak.inference.features.predictive import DEFAULT_PARTICLES, Inferred, infer, unpacked
+from stickbreak.inference.features.predictive import DEFAULT_PARTICLES, Inferred, infer, oriented, unpacked
 from stickbreak.inference.posterior import Arrays, Posterior, spread
 from stickbreak.inference.svi.restarts import origins
 from stickbreak.inference.sweeping import run as inference
@@ -63,6 +63,9 @@ class FeatureFit(Fit):
         """Draws, their packed features and their chains."""
         states, positions = self.run.posterior.spaced_states(most)
         draws = list(map(Parameters, *(states[name] for name in Parameters._fields)))
+        if self.matrix.binary:
+            for at, own in enumerate(draws):
+                draws[at], states["has"][at] = oriented(own, states["has"][at])
         return draws, states["has"], origins(self.run.posterior, positions)
 
     @cached_property

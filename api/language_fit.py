@@ -94,6 +94,7 @@ class LanguageFit(Fit):
 
     def sentence_table(self, new: Any) -> pd.DataFrame:
         """Each sentence's scored tokens with its end, its unseen ones, its log probability and its perplexity."""
+        new = new[self.ngrams.column] if isinstance(new, pd.DataFrame) and self.ngrams.column in new else new
         tokens, words, lengths = tokenised([new] if isinstance(new, str) else new, self.unit)
         scores, firsts = self.predictor.token_log_probs(self.ngrams.numbered(words)[tokens]), lengths.cumsum() - lengths
         unseen, totals = np.add.reduceat(np.isnan(scores), firsts), np.add.reduceat(np.nan_to_num(scores), firsts)

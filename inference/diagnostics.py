@@ -108,11 +108,12 @@ def _finding(check: str, ok: bool, fact: str, trouble: str) -> Finding:
 def _mixing(posterior: Posterior) -> list[Finding]:
     table = mixing_table(posterior).fillna({"r_hat": np.inf, "ess_bulk": 0})
     rhat, ess = table["r_hat"], table["ess_bulk"]
+    largest = f"{rhat.max():.3f}" if rhat.max() <= 1000 else "over 1,000"
     return [
         _finding(
             "R-hat",
             rhat.max() <= MAX_RHAT,
-            f"The largest is {rhat.max():.3f}, for {rhat.idxmax()} (limit {MAX_RHAT}).",
+            f"The largest is {largest}, for {rhat.idxmax()} (limit {MAX_RHAT}).",
             f"The chains disagree on {(rhat > MAX_RHAT).sum()} of {len(rhat)} quantities, so those estimates "
             "depend on where the chains started. Draw more, with fit.extend() or a larger `draws`.",
         ),

@@ -47,7 +47,8 @@ class Matrix(NamedTuple):
         return cls(schema, values, binary, np.clip(0, low, high), np.where(low < high, np.nanstd(values, 0), 1.0))
 
     def encode(self, data: Any) -> Float[NDArray, "M D"]:
-        return self.schema.encode(data, Bernoulli() if self.binary else None)
+        one_row = isinstance(data, list | np.ndarray) and len(data) == len(self.scale) > 1 and np.ndim(data[0]) == 0
+        return self.schema.encode([data] if one_row else data, Bernoulli() if self.binary else None)
 
     def standardised(self, values: Float[NDArray, "M D"]) -> Float[NDArray, "M D"]:
         return np.asarray((values - self.origin) / self.scale)

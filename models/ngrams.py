@@ -75,6 +75,8 @@ class NGrams:
     tokens: Int[NDArray, "N"]
     words: list[str]
     order: int
+    column: str | None = None
+    """The column of a table that held the sentences."""
 
     @classmethod
     def of(cls, data: Any, order: int, unit: str, min_count: int) -> Self:
@@ -88,8 +90,9 @@ class NGrams:
             )
         frequent = np.bincount(tokens) >= min_count
         kept = [word if common else UNKNOWN for word, common in zip(words[1:], frequent[1:], strict=True)]
+        column = data.name if isinstance(data, pd.Series) and isinstance(data.name, str) else None
         numbers = {word: number for number, word in enumerate([END, *sorted(set(kept))])}
-        return cls(np.array([0, *map(numbers.__getitem__, kept)], np.int32)[tokens], list(numbers), order)
+        return cls(np.array([0, *map(numbers.__getitem__, kept)], np.int32)[tokens], list(numbers), order, column)
 
     def __repr__(self) -> str:
         return f"<NGrams of order {self.order}: {len(self.tokens):,} tokens and {len(self.words):,} words>"

@@ -60,7 +60,7 @@ def _draw(base: Any, size: int, rng: np.random.Generator) -> NDArray:
         padded = 1 << (size + 63).bit_length()  # each size is compiled anew
         with float64():
             return np.asarray(base.sample(jax.random.key(rng.integers(2**31)), (padded,)))[:size]
-    return np.asarray(base.rvs(size + 2, random_state=rng))[:size]  # SciPy drops the axis of a single vector
+    return np.asarray(base.rvs(size=size + 2, random_state=rng))[:size]  # SciPy drops the axis of a single vector
 
 
 @dataclass(frozen=True)
@@ -190,6 +190,8 @@ class Franchise(NamedTuple):
 
 def franchise(sizes: Sequence[int], concentration: float, group_concentration: float, seed: Seed = 0) -> Franchise:
     """The Chinese restaurant franchise of the HDP, for groups of these sizes."""
+    if np.ndim(sizes) != 1:
+        raise InputError("sizes must list the customers of each group")
     rng = np.random.default_rng(seed)
     tables = [ChineseRestaurant(group_concentration).sample(size, rng) for size in sizes]
     firsts = np.cumsum([0, *(own.max(initial=-1) + 1 for own in tables)])

@@ -154,7 +154,7 @@ def draw_log_weights(
 def expected_clusters(concentration: Any, num_rows: Any, discount: float = 0.0) -> Float[NDArray, "..."]:
     """The prior mean of the number of clusters among `num_rows` rows, without truncation."""
     alpha = np.asarray(concentration, float)
-    if discount == 0:
+    if discount < 1e-8:  # the other form would cancel
         return np.asarray(alpha * (special.digamma(alpha + num_rows) - special.digamma(alpha)))
     growth = special.poch(alpha + num_rows, discount) / special.poch(alpha, discount)
     return np.asarray(alpha / discount * (growth - 1))

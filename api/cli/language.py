@@ -20,7 +20,7 @@ from stickbreak.models.base import InputError
 TABLES = ("levels.csv",)
 
 
-def read_sentences(options: Namespace) -> tuple[list[str], pd.DataFrame]:
+def read_sentences(options: Namespace, fitted_column: str | None = None) -> tuple[pd.Series, pd.DataFrame]:
     """The lines or cells that are not blank, and what an exported table says of each besides the results."""
     refuse_options(options, ["words"], "a language model")
     options.words = None
@@ -28,13 +28,13 @@ def read_sentences(options: Namespace) -> tuple[list[str], pd.DataFrame]:
         raise InputError("a language model reads one file: a sentence a line, or a column of a table")
     # Lines of numbers are sentences too, not counts.
     options.format = options.format or ("table" if options.column or names_table(options.file) else "lines")
-    texts, rows = read_documents(options, stream=False)
+    texts, rows = read_documents(options, False, fitted_column)
     texts = texts.fillna("").astype(str).str.strip()
     if options.format == "lines":
         rows.insert(0, "line", rows.index + 1)
     if not (filled := (texts != "").to_numpy()).any():
         raise InputError(f"{options.file} has no sentences")
-    return list(texts[filled]), rows[filled]
+    return texts[filled], rows[filled]
 
 
 def job(options: Namespace) -> Job:
@@ -49,7 +49,7 @@ def tables(fit: LanguageFit, rows: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def predict(fit: LanguageFit, options: Namespace) -> tuple[pd.DataFrame, dict[str, Any]]:
-    sentences, rows = read_sentences(options)
+    sentences, rows = read_sentences(options, fit.ngrams.column)
     table = fit.sentence_table(sentences)
     if unseen := table["unseen"].sum():
         print(f"{unseen:,} tokens are unseen in the fit, and were left out", file=sys.stderr)
@@ -57,7 +57,7 @@ def predict(fit: LanguageFit, options: Namespace) -> tuple[pd.DataFrame, dict[st
 
 
 def perplexity(fit: LanguageFit, options: Namespace) -> dict[str, Any]:
-    table = fit.sentence_table(read_sentences(options)[0])
+    table = fit.sentence_table(read_sentences(options, fit.ngrams.column)[0])
     return {"perplexity": fit.perplexity_of(table), "tokens": table["tokens"].sum(), "unseen": table["unseen"].sum()}
 
 

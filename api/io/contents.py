@@ -51,7 +51,12 @@ def contents(fit: Fit) -> tuple[dict[str, Any], dict[str, Arrays]]:
     if isinstance(fit, NetworkFit):
         return {"network": _network_contents(fit)}, {}
     if isinstance(fit, LanguageFit):
-        own = {"words": fit.ngrams.words, "order": fit.ngrams.order, "unit": fit.unit} | _specs(model=fit.model)
+        own = {
+            "words": fit.ngrams.words,
+            "order": fit.ngrams.order,
+            "unit": fit.unit,
+            "column": fit.ngrams.column,
+        } | _specs(model=fit.model)
         return {"language": own}, {"sentences": {"tokens": fit.ngrams.tokens}}
     if isinstance(fit, FeatureFit):
         own = {"schema": asdict(fit.matrix.schema), "binary": fit.matrix.binary} | _specs(model=fit.model)
@@ -160,7 +165,7 @@ def rebuild(run: Run, header: dict[str, Any], groups: dict[str, Arrays]) -> Fit:
     if "tree" in header:
         return _rebuild_topics(run, header["tree"], groups, TreeFit, Summary)
     if saved := header.get("language"):
-        ngrams = NGrams(groups["sentences"]["tokens"], saved["words"], saved["order"])
+        ngrams = NGrams(groups["sentences"]["tokens"], saved["words"], saved["order"], saved["column"])
         return LanguageFit(run, ngrams, saved["unit"], specs.decode(saved.get("model")))
     if saved := header.get("buffet"):
         matrix = Matrix(_schema(saved), groups["observed_data"]["obs"], saved["binary"], **groups["units"])

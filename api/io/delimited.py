@@ -77,6 +77,14 @@ def _layout(lines: list[str]) -> tuple[str, int]:
     split = [delimiter for delimiter, (width, share) in layouts.items() if width > 1 and share >= 0.5]
     best = split[0] if split and layouts[split[0]][1] >= 0.8 else max(split, key=lambda d: layouts[d][1], default="\t")
     filled = pd.Series([line.strip() for line in lines if line.strip()], dtype=TEXT)
+    # Texts with a semicolon in each, under a header that only the comma splits.
+    if (
+        layouts[","][0] > 1
+        and layouts[","][1] == 1
+        and best not in filled.iloc[0]
+        and re.search(r"[^\W\d] [^\W\d]", filled.iloc[-1])
+    ):
+        best = ","
     if best == "," and layouts[best][0] == 2:
         numbers = is_number(filled) & ~filled.str.contains(".", regex=False)
         body = filled.iloc[int(numbers.argmax()) :]

@@ -62,7 +62,7 @@ def perplexity() -> Iterator[Row]:
 
 def tree() -> Iterator[Row]:
     """At depth 3, how soon HLDA reaches the best perplexity that tomotopy's HLDAModel attains in 30 seconds."""
-    settings = [{}, *({"gamma": gamma, "eta": eta} for gamma, eta in ((1, 0.1), (10, 0.01), (10, 0.1), (100, 0.03)))]
+    settings = [{}, *({"gamma": gamma, "eta": eta} for gamma, eta in ((10, 0.01), (100, 0.03), (100, 0.003)))]
     for corpus in ("abstracts", "ap"):
         theirs = [
             {"side": f"tomotopy {own or 'defaults'}"}

@@ -131,3 +131,17 @@ def infer(
 def unpacked(has: Int[NDArray, "N B"], own: Parameters) -> Int[NDArray, "N K"]:
     """A kept state holds eight features to a byte."""
     return np.unpackbits(has, 1, len(own.log_chances))
+
+
+def oriented(own: Parameters, packed: Int[NDArray, "N B"]) -> tuple[Parameters, Int[NDArray, "N B"]]:
+    """The same draw, with a feature swapped for its absence where that is rarer or turns more cells on.
+
+    Binary cells cannot tell the two apart, and predictions stay as they were.
+    """
+    has, weights = unpacked(packed, own), own.weights[:-1]
+    holders = has.sum(0, dtype=int)
+    leaning = np.log((len(has) - holders + 0.5) / (holders + 0.5)) + weights.sum(1) / np.linalg.norm(weights, axis=1)
+    swap = (leaning < 0) & (holders > 0)
+    log_chances = np.where(swap, np.log(-np.expm1(np.minimum(own.log_chances, -1e-30))), own.log_chances)
+    weights = np.vstack([np.where(swap[:, None], -weights, weights), own.weights[-1] + weights[swap].sum(0)])
+    return Parameters(log_chances, weights, own.noise), np.packbits(has ^ swap, axis=1)

@@ -108,8 +108,6 @@ class TreeChain:
         self.words = WordTopics.of(counts, corpus.frequencies - np.diff(counts.indptr))
         held, touched = np.zeros((len(corpus.words), depth), np.int64), np.zeros(len(corpus.words), np.uint32)
         self._scratch = Scratch(held, touched, np.zeros(firsts[-1]), np.zeros((4, depth + 1)))
-        self.log_likelihood = np.nan
-        """Of a token given all the others, on average over the last sweep."""
 
     @property
     def state(self) -> TreeState:
@@ -118,10 +116,10 @@ class TreeChain:
     def _seed(self) -> np.uint64:
         return np.uint64(self.rng.integers(2**63))
 
-    def sweep_levels(self) -> None:
+    def sweep_levels(self) -> float:
+        """Returns the sum of the log probabilities of the levels drawn."""
         shapes, smoothing = self.settings.shapes, np.array(self.settings.smoothing)
-        total = relevel(self.corpus.tokens, self.tree, self.words, shapes, smoothing, self._scratch, self._seed())
-        self.log_likelihood = total / len(self.tree.levels)
+        return float(relevel(self.corpus.tokens, self.tree, self.words, shapes, smoothing, self._scratch, self._seed()))
 
     def _tabulate(self) -> Gammas:
         own = self.settings

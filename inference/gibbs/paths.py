@@ -165,11 +165,8 @@ def reseat(
 def relevel(
     tokens: Tokens, tree: Tree, state: WordTopics, shapes: NDArray, smoothing: NDArray, scratch: Scratch, seed: Any
 ) -> float:
-    """Redraw every token's level. Returns the sum of each token's log probability given all the others."""
-    (own, counts, running, _), depth, words, total, strength = scratch.by_level, len(shapes), len(state.sizes), 0.0, 0.0
-    product = 1.0
-    for level in range(depth):
-        strength += shapes[level]
+    """Redraw every token's level. Returns the sum of each new level's log probability given all the others."""
+    (own, counts, running, _), depth, words, total, product = scratch.by_level, len(shapes), len(state.sizes), 0.0, 1.0
     for document in range(len(tree.paths)):
         path, first, end = tree.paths[document], tokens.starts[document], tokens.starts[document + 1]
         for level in range(depth):
@@ -202,7 +199,7 @@ def relevel(
                 take_one(state, word, find(state, word, path[old]))
                 add_one(state, word, path[new])
                 tree.levels[token] = new
-            product *= mass / (end - first - 1 + strength)
+            product *= (running[new] - running[new - 1] * (new > 0)) / mass
             if product < 1e-200:
                 total, product = total + math.log(product), 1.0
     return total + math.log(product)

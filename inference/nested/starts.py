@@ -5,6 +5,7 @@ So a root with only leaves is settled first, and leaves that share words are the
 """
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -13,7 +14,16 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 from scipy.special import gammaln
 
-from stickbreak.inference.gibbs.nested import TreeChain, TreeState, compact, node_counts, parents_of, renumbered
+from stickbreak.inference.gibbs.nested import (
+    TreeChain,
+    TreeState,
+    compact,
+    level_counts,
+    node_counts,
+    parents_of,
+    renumbered,
+)
+from stickbreak.inference.gibbs.tokens import tally
 from stickbreak.inference.workers import Progress
 from stickbreak.models import concentration
 from stickbreak.models.base import NDArray
@@ -21,13 +31,12 @@ from stickbreak.models.corpus import Corpus
 from stickbreak.models.nested import TreeProgram
 
 _DIMENSIONS, _ROUNDS, _BLOCK = 50, 5, 4096
-_MOST_LEAVES = 1000
-_SMALL_LEAF = 0.1
-"""Of the size of the leaf that holds a typical document."""
-_WORTH_A_MERGE = 10.0
-"""Nats."""
-_WORTH_A_LEVEL = 0.005
-"""Nats a token."""
+_MOST_LEAVES, _SCORING_SWEEPS = 1000, 5
+_SMALL_LEAF = 3
+"""Documents."""
+_CHEAP_TOKENS = 50_000
+_CLEAR_GAIN = 10.0
+"""Nats, for a merge or another level."""
 
 
 def _unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
@@ -59,21 +68,23 @@ def _k_means(points: Float[NDArray, "D E"], count: int, rng: np.random.Generator
     return labels
 
 
-def _by_gaps(topics: sparse.csr_array, sizes: Int[NDArray, "K"], levels: int) -> Int[NDArray, "K levels"]:
-    """Groups of the leaves, coarse to fine, cut where average linkage has its widest gaps.
+def _by_gaps(topics: sparse.csr_array, sizes: Int[NDArray, "K"], levels: int) -> Iterator[Int[NDArray, "K levels"]]:
+    """Groups of the leaves, coarse to fine, cut where average linkage has its widest gaps, and then at narrower ones.
 
     The few tokens of a small leaf are like no other's, so it joins its most similar large one.
     """
-    large = np.flatnonzero(sizes >= _SMALL_LEAF * np.median(sizes.repeat(sizes)))
+    large = np.flatnonzero(sizes >= min(_SMALL_LEAF, 0.1 * np.median(sizes.repeat(sizes))))
     large = large[np.argsort(-sizes[large], kind="stable")[:_MOST_LEAVES]]
     if len(large) < 3:
-        return np.zeros((len(sizes), levels), int)
+        return
     rows = _unit_rows(topics.sqrt())
     similar = (rows @ rows[large].T).toarray()
     merges = hierarchy.linkage(squareform(np.maximum(1 - similar[large], 0), checks=False), "average")
-    kept = np.resize(1 + np.argsort(-np.diff(merges[:, 2]), kind="stable"), levels)
-    cuts = [hierarchy.fcluster(merges, len(large) - merged, "maxclust") for merged in np.sort(kept)[::-1]]
-    return np.asarray(np.stack(cuts, 1)[similar.argmax(1)])
+    widest = np.resize(1 + np.argsort(-np.diff(merges[:, 2]), kind="stable"), max(levels, len(merges) - 1))
+    for last in widest[levels - 1 :]:
+        kept = np.sort([*widest[: levels - 1], last])[::-1]
+        cuts = [hierarchy.fcluster(merges, len(large) - merged, "maxclust") for merged in kept]
+        yield np.stack(cuts, 1)[similar.argmax(1)]
 
 
 def _evenly(centres: Float[NDArray, "K E"], levels: int, rng: np.random.Generator) -> Int[NDArray, "K levels"]:
@@ -107,11 +118,17 @@ def _merged(corpus: Corpus, state: TreeState) -> TreeState | None:
 
     gains = evidence(topics[ours] + topics[theirs]) - evidence(topics[ours]) - evidence(topics[theirs])
     target, busy = np.arange(firsts[-1]), set[int]()
-    for pair in np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > _WORTH_A_MERGE)]:
+    for pair in np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > _CLEAR_GAIN)]:
         if busy.isdisjoint(both := (ours[pair], theirs[pair])):
             busy.update(both)
             target[both[0]] = both[1]
     return state._replace(paths=target[paths]) if busy else None
+
+
+def _all_merged(corpus: Corpus, state: TreeState) -> TreeState:
+    while merged := _merged(corpus, state):
+        state = merged
+    return state
 
 
 def _settled(
@@ -125,30 +142,82 @@ def _settled(
         for _ in range(steps // 2):
             chain.step()
             progress.advance(0)
-        state = chain.state
-        while merged := _merged(corpus, state):
-            state = merged
-        chain = TreeChain(program, corpus, state, rng)
-        chain.sweep_levels()
+        chain = TreeChain(program, corpus, _all_merged(corpus, chain.state), rng)
     return chain
+
+
+def _evidence(chain: TreeChain, used: int) -> float:
+    """Roughly the log probability of the words and of the first `used` levels of the tree.
+
+    It is their joint with the tokens' levels, less the log probability of each of those given the others.
+    """
+    own, corpus, each = chain.state, chain.corpus, []
+    for _ in range(_SCORING_SWEEPS):
+        drawn = chain.sweep_levels()
+        counts = level_counts(corpus.tokens, chain.tree.levels, len(own.shapes))
+        rows, levels = np.nonzero(counts)
+        shares = (gammaln(counts[rows, levels] + own.shapes[levels]) - gammaln(own.shapes[levels])).sum()
+        shares -= (gammaln(corpus.lengths + own.doc_concentration) - gammaln(own.doc_concentration)).sum()
+        each.append(corpus.num_tokens * chain.word_evidence() + shares - drawn)
+    sizes, tree = [np.bincount(nodes) for nodes in renumbered(own.paths).T[:used]], 0.0
+    for above, below, rate in zip(sizes, sizes[1:], own.concentration, strict=False):
+        tree += (np.log(rate) + gammaln(below)).sum() - (gammaln(above + rate) - gammaln(rate)).sum()
+    return float(np.mean(each) + tree)
 
 
 def _equal_levels(used: int, depth: int) -> Float[NDArray, "L"]:
     return np.where(np.arange(depth) < used, -np.log(used), -30.0)
 
 
+def _in_common(
+    corpus: Corpus, leaves: Int[NDArray, "D"], groups: Int[NDArray, "K"], rng: np.random.Generator
+) -> NDArray:
+    """Tokens drawn as far as all the leaves of their group use their word as much as their own does.
+
+    From a random start, the largest leaf would draw its own words up into the parent.
+    """
+    own, words, sizes = leaves[corpus.tokens.documents], corpus.tokens.words, np.bincount(leaves)
+    shares = tally(own, words, (len(sizes), len(corpus.words))).toarray()
+    shares /= np.maximum(shares.sum(1, keepdims=True), 1)
+    least = np.full((groups.max() + 1, len(corpus.words)), np.inf)
+    np.minimum.at(least, groups[sizes >= _SMALL_LEAF], shares[sizes >= _SMALL_LEAF])
+    return np.asarray(rng.random(len(words)) < np.minimum(least[groups[own], words] / shares[own, words], 0.9))
+
+
+def _is_cheap(corpus: Corpus) -> bool:
+    """Whether more starts are worth trying."""
+    return corpus.num_tokens <= _CHEAP_TOKENS and len(corpus) * len(corpus.words) <= 200 * _CHEAP_TOKENS
+
+
+def _flat(
+    program: TreeProgram, corpus: Corpus, leaves: Int[NDArray, "D"], rng: np.random.Generator
+) -> Iterator[TreeState]:
+    yield (state := first_state(program, corpus, leaves, rng))
+    if _is_cheap(corpus):
+        state = _all_merged(corpus, state._replace(levels=np.ones_like(state.levels)))
+        leaves = renumbered(state.paths)[:, 1]
+        yield state._replace(levels=~_in_common(corpus, leaves, np.zeros(leaves.max() + 1, int), rng))
+
+
 def _deepened(flat: TreeChain, points: Float[NDArray, "D E"], used: int) -> Iterator[TreeState]:
-    """Two trees with the leaves of `flat` on level `used - 1`, and their tokens spread over the new levels."""
+    """A few trees with the leaves of `flat` on level `used - 1`, and their tokens spread over the new levels."""
     state, depth, rng = flat.state, flat.program.depth, flat.rng
     leaves, at_leaf = renumbered(state.paths)[:, 1], np.minimum(state.levels, 1)
     topics = node_counts(flat.corpus, np.c_[0 * leaves, 1 + leaves], at_leaf, leaves.max() + 2).T.tocsr()[1:]
-    for between in (_by_gaps(topics, np.bincount(leaves), used - 2), _evenly(_centres(points, leaves), used - 2, rng)):
-        yield state._replace(
+    cuts = islice(_by_gaps(topics, np.bincount(leaves), used - 2), 2 if _is_cheap(flat.corpus) else 1)
+    for between in (*cuts, _evenly(_centres(points, leaves), used - 2, rng)):
+        spread = state._replace(
             paths=np.c_[0 * leaves, between[leaves], np.tile(leaves[:, None], depth - used + 1)],
             levels=at_leaf * rng.integers(1, used, len(at_leaf), np.uint8),
             smoothing=state.smoothing[np.minimum(np.arange(depth), 1)],
             log_levels=_equal_levels(used, depth),
         )
+        yield spread
+        if _is_cheap(flat.corpus):
+            levels = np.full(len(at_leaf), used - 1)
+            for level in range(used - 2, 0, -1):
+                levels[_in_common(flat.corpus, leaves, between[:, level - 1], rng)] = level
+            yield spread._replace(levels=at_leaf * levels)
 
 
 def first_state(program: TreeProgram, corpus: Corpus, leaves: Int[NDArray, "D"], rng: np.random.Generator) -> TreeState:
@@ -167,15 +236,19 @@ def first_state(program: TreeProgram, corpus: Corpus, leaves: Int[NDArray, "D"],
 def start(
     program: TreeProgram, corpus: Corpus, infer_depth: bool, rng: np.random.Generator, progress: Progress
 ) -> TreeState:
-    """To infer the depth, levels are added for as long as each helps a token to be predicted from the others."""
+    """To infer the depth, levels are added for as long as each makes the words clearly likelier."""
     points = _directions(corpus, rng)
     # There are many leaves, since they merge more easily than they split.
     leaves = _k_means(points, int(min(len(corpus), 3 * np.sqrt(len(corpus)), _MOST_LEAVES)), rng)
-    best = flat = _settled(program, corpus, first_state(program, corpus, leaves, rng), rng, progress)
+
+    def likeliest(states: Iterator[TreeState], used: int) -> tuple[float, TreeChain]:
+        chains = (_settled(program, corpus, state, rng, progress) for state in states)
+        return max(((_evidence(chain, used), chain) for chain in chains), key=lambda scored: scored[0])
+
+    _, flat = best = likeliest(_flat(program, corpus, leaves, rng), 2)
     for used in range(3 if infer_depth else max(3, program.depth), program.depth + 1):
-        trees = (_settled(program, corpus, state, rng, progress) for state in _deepened(flat, points, used))
-        deeper = max(trees, key=lambda chain: chain.log_likelihood)
-        if infer_depth and deeper.log_likelihood < best.log_likelihood + _WORTH_A_LEVEL:
+        deeper = likeliest(_deepened(flat, points, used), used)
+        if infer_depth and deeper[0] < best[0] + _CLEAR_GAIN:
             break
         best = deeper
-    return best.state
+    return best[1].state

@@ -41,6 +41,21 @@ def test_planted_features_are_recovered(fit):
     assert fit.noise.mean() == pytest.approx(0.4, rel=0.05)
 
 
+@pytest.mark.parametrize("noise", [0.01, 0.2])
+def test_features_that_overlap(noise):
+    rng = np.random.default_rng(0)
+    has, weights = rng.random((150, 4)) < 0.4, 2.0 * (rng.random((4, 20)) < 0.4)
+    found = sb.fit(IndianBuffet(), has @ weights + rng.normal(0, noise, (150, 20)), SHORT).features
+    assert sorted(found.round().tolist()) == sorted(weights.tolist())
+
+
+def test_binary_features_turn_cells_on():
+    table = PRESENT.repeat(5, 1)
+    fit = sb.fit(IndianBuffet(), table, SHORT)
+    assert sorted((fit.assignments.T > 0.5).tolist()) == sorted(PRESENT.T.tolist())
+    assert np.abs(fit.reconstruction(table[:20]) - table[:20]).max() < 0.2
+
+
 def test_empty_cells_are_filled_and_summed_out(fit):
     holed = np.where(np.random.default_rng(0).random(IMAGES.shape) < 0.15, np.nan, IMAGES)
     holed[7] = np.nan

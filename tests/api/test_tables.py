@@ -116,3 +116,9 @@ def test_exported_text_stays_text(tmp_path):
     write_table(frame, tmp_path / "t.xlsx")
     column = openpyxl.load_workbook(tmp_path / "t.xlsx").active["A"]
     assert [(cell.value, cell.data_type) for cell in column[:2]] == [("=1+1", "s")] * 2
+
+
+def test_a_semicolon_in_every_text_is_not_the_delimiter(tmp_path):
+    table = pd.DataFrame({"id": range(6), "text": ["oak, pine; iron and zinc"] * 5 + ["oak; iron and gold"]})
+    table.to_csv(tmp_path / "texts.csv", index=False)
+    assert sb.read_table(tmp_path / "texts.csv").to_dict("list") == table.to_dict("list")

@@ -57,6 +57,18 @@ def test_completion_agrees_with_the_word_probabilities_and_beats_the_unigram(fit
     assert fit.perplexity(COUNTS[300:]).per_token < 0.6 * np.exp(-shares[shares > 0] @ np.log(shares[shares > 0]))
 
 
+def test_one_leaf_with_most_documents_does_not_take_over_its_ancestors():
+    rng, leaves = (
+        np.random.default_rng(0),
+        ["aa"] * 80 + ["ab"] * 10 + ["ac"] * 4 + ["ba"] * 8 + ["bb"] * 3 + ["ca"] * 5,
+    )
+    fit = sb.fit(
+        HLDA(3), [[f"{leaf[: rng.integers(3)]}_{rng.integers(10)}" for _ in range(60)] for leaf in leaves], SHORT
+    )
+    for level in (1, 2):
+        assert adjusted_rand_score([leaf[:level] for leaf in leaves], fit.paths[:, level]) == 1
+
+
 def test_the_depth_is_inferred():
     fit = sb.fit(HLDA(None, max_depth=5), COUNTS, SHORT)
     assert (fit.depth, np.median(fit.idata.posterior["num_levels"])) == (3, 3)
