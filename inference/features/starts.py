@@ -106,9 +106,10 @@ class _Search:
             if chain.state.has[:, feature].any():
                 self.offer(feature, False)
 
-    def unmix(self) -> bool:
-        chain, size = self.chain, self.chain.program.truncation
-        has = _unmixed(chain.hidden_cells(), min(size, 2 * int(chain.state.has.any(0).sum())), chain.rng)
+    def unmix(self, fewer: bool = False) -> bool:
+        """Binary cells' hidden values follow the features there are, so a spare one shows unless `fewer` are sought."""
+        chain, size, used = self.chain, self.chain.program.truncation, int(self.chain.state.has.any(0).sum())
+        has = _unmixed(chain.hidden_cells(), max(used - 1, 0) if fewer else min(size, 2 * used), chain.rng)
         return self.offer(slice(None), np.pad(has, ((0, 0), (0, size - has.shape[1]))), 4 * _SETTLING_STEPS)
 
 
@@ -119,6 +120,6 @@ def start(
     search.offer(0, False)
     for turn in range(_TURNS):
         search.grow_and_prune()
-        if not any([search.unmix(), search.unmix()]) and turn:
+        if not any([search.unmix(), search.unmix(), program.binary and search.unmix(fewer=True)]) and turn:
             break
     return search.chain.state

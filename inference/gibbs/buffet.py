@@ -67,6 +67,11 @@ def redraw_settings(
     return moved, stretched(moved[0])
 
 
+@jax.jit
+def _signal_prior(program: FeatureProgram, logs: Float[Array, "2"]) -> Float[Array, "2"]:
+    return log_scale_prior(program.signal, logs)
+
+
 class FeatureChain:
     """Standardised values with a state. Steps replace the state."""
 
@@ -94,14 +99,26 @@ class FeatureChain:
         factor = np.linalg.inv(np.linalg.cholesky(design.T @ design + np.eye(len(used)) / self.state.signal**2))
         return used, factor, factor @ (design.T @ cells)
 
-    def log_likelihood(self) -> float:
-        """Of the standardised cells, given the whole state."""
-        means, noise = self.state.means(), self.state.noise
+    def log_likelihood(self, other: FeatureState | None = None) -> float:
+        """Of the standardised cells, given the whole state or this other one."""
+        means, noise = (other or self.state).means(), (other or self.state).noise
         if self.program.binary:
             return float(np.nansum(special.log_ndtr((2 * self.values - 1) * means)))
         return -float(np.nansum(((self.values - means) / noise) ** 2 / 2 + np.log(np.sqrt(2 * np.pi) * noise)))
 
+    def _rescale(self) -> None:
+        """Stretch the signal and the weights together. Given the cells' hidden values, each holds the other fast."""
+        state, log_factor = self.state, self.rng.normal(0, 10 ** self.rng.uniform(-1.5, 0.3))
+        moved = state._replace(signal=state.signal * np.exp(log_factor), weights=state.weights * np.exp(log_factor))
+        before, after = np.asarray(_signal_prior(self.program, np.log([state.signal, moved.signal])))
+        if moved.signal <= MAX_SIGNAL and after > -np.inf:
+            proposed = self.log_likelihood(moved)
+            if after + proposed - before - self.log_likelihood() > -self.rng.standard_exponential():
+                self.state = moved
+
     def step(self, sweeps: int = 1) -> None:
+        if self.program.binary and "signal" in self.program.learned:
+            self._rescale()
         state, rng, (rows, width), size = self.state, self.rng, self.values.shape, len(self.state.weights)
         has, cells = np.ones((rows, size), np.uint8), self.hidden_cells()
         has[:, :-1] = state.has
