@@ -1,6 +1,7 @@
 """The language model's probabilities, under each of several seatings."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -79,6 +80,15 @@ class Predictor:
         blocks = np.array_split(np.arange(len(tokens)), 1 + len(tokens) * self.discount.shape[1] // _BLOCK_CELLS)
         return np.where(tokens < 0, np.nan, np.log(np.concatenate(in_parallel(block, blocks, Progress()))))
 
+    def _menu_terms(self, level: int, context: Int[NDArray, "1"]) -> tuple[NDArray, NDArray, NDArray]:
+        span, words = self.ngrams.menu(context[0])
+        return words, *self._terms(level, context, np.arange(span.start, span.stop))
+
+    @cached_property
+    def _unigram_terms(self) -> tuple[NDArray, NDArray, NDArray]:
+        """The largest menu, which every context reaches."""
+        return self._menu_terms(0, np.zeros(1, int))
+
     def next_word_probs(self, earlier: Int[NDArray, "n"]) -> Float[NDArray, "V"]:
         """After a sentence's first words."""
         order, size = self.ngrams.order, len(self.ngrams.words)
@@ -86,8 +96,7 @@ class Predictor:
         chances, reaching = np.zeros(size), np.ones(self.discount.shape[1]) / self.discount.shape[1]
         for level, context in reversed(list(enumerate(self.ngrams.contexts(history, 1)))):
             if context[0] >= 0:
-                span, words = self.ngrams.menu(context[0])
-                own, passed = self._terms(level, context, np.arange(span.start, span.stop))
+                words, own, passed = self._menu_terms(level, context) if level else self._unigram_terms
                 chances[words] += own @ reaching
                 reaching = reaching * passed[0]
         return np.asarray(chances + reaching.sum() / size)
