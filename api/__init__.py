@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stickbreak import processes
+    from stickbreak.calibration import Calibration, calibrate
     from stickbreak.comparison import Comparison, compare
+    from stickbreak.estimators import MixtureEstimator, TopicEstimator
     from stickbreak.examples import example
     from stickbreak.feature_fit import FeatureFit
     from stickbreak.fitting import fit
     from stickbreak.grouped_fit import GroupedFit
     from stickbreak.inference.methods import MAP, NUTS, SVI, Gibbs
+    from stickbreak.io.checkpoints import Checkpoints
     from stickbreak.io.columns import read_sentences, read_template
     from stickbreak.io.corpora import read_corpus
     from stickbreak.io.fits import load
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
     from stickbreak.language_fit import LanguageFit
     from stickbreak.mixture_fit import MixtureFit
     from stickbreak.models.base import InputError
+    from stickbreak.models.sharding import sharded
     from stickbreak.network_fit import NetworkFit
     from stickbreak.network_plot import plot_network
     from stickbreak.results import Fit
@@ -31,6 +35,8 @@ __all__ = [
     "MAP",
     "NUTS",
     "SVI",
+    "Calibration",
+    "Checkpoints",
     "Comparison",
     "FeatureFit",
     "Fit",
@@ -38,12 +44,15 @@ __all__ = [
     "GroupedFit",
     "InputError",
     "LanguageFit",
+    "MixtureEstimator",
     "MixtureFit",
     "NetworkFit",
     "SequenceFit",
     "TaggerFit",
+    "TopicEstimator",
     "TopicFit",
     "TreeFit",
+    "calibrate",
     "compare",
     "example",
     "fit",
@@ -56,6 +65,7 @@ __all__ = [
     "read_sentences",
     "read_table",
     "read_template",
+    "sharded",
 ]
 
 # Loaded on first use, because JAX takes a second to import and `--help` should not wait for it.
@@ -87,6 +97,12 @@ _HOMES = {
     "read_corpus": "io.corpora",
     "InputError": "models.base",
     "Fit": "results",
+    "MixtureEstimator": "estimators",
+    "TopicEstimator": "estimators",
+    "Calibration": "calibration",
+    "calibrate": "calibration",
+    "Checkpoints": "io.checkpoints",
+    "sharded": "models.sharding",
 }
 
 

@@ -70,8 +70,7 @@ def compare(*fits: Fit, held_out: Any = None) -> Comparison:
     if len({fit.run.data_fingerprint for fit in fits}) > 1:
         raise InputError("these are fits of different data (rows, columns or their order), so they cannot be compared")
     ordered = sorted(fits, key=approximation)
-    titles = [fit.title for fit in ordered]
-    names = [title + f" {titles[: at + 1].count(title)}" * (titles.count(title) > 1) for at, title in enumerate(titles)]
+    names = distinct_names([fit.title for fit in ordered])
     named, reference = dict(zip(names, ordered, strict=True)), ordered[0]
     tables, verdicts = [], []
     for name in names[1:]:
@@ -81,6 +80,10 @@ def compare(*fits: Fit, held_out: Any = None) -> Comparison:
         tables.append(table.assign(fit=name))
     scores, verdict = _scores(named, held_out), "\n".join(dict.fromkeys(verdicts))
     return Comparison(named, pd.concat(tables), scores, verdict, held_out)
+
+
+def distinct_names(titles: list[str]) -> list[str]:
+    return [title + f" {titles[: at + 1].count(title)}" * (titles.count(title) > 1) for at, title in enumerate(titles)]
 
 
 def _scores(fits: dict[str, Fit], held_out: Any) -> pd.DataFrame:

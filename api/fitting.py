@@ -3,7 +3,9 @@
 import reprlib
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, cast, overload
+from contextlib import nullcontext
+from functools import partial
+from typing import Any, TypedDict, Unpack, cast, overload
 
 from stickbreak.corpus_fit import Lexicon, corpus_fingerprint
 from stickbreak.feature_fit import FeatureFit
@@ -22,6 +24,8 @@ from stickbreak.inference.sweeping.engine import Engine
 from stickbreak.inference.tagging import run as tagging
 from stickbreak.inference.tagging import sweeps
 from stickbreak.inference.topics import run as topics
+from stickbreak.inference.workers import Progress
+from stickbreak.io.checkpoints import Checkpoints
 from stickbreak.language_fit import LanguageFit
 from stickbreak.mixture_fit import MixtureFit
 from stickbreak.models.base import InputError, require_count
@@ -36,63 +40,67 @@ from stickbreak.models.ngrams import NGrams
 from stickbreak.models.topics import CorpusModel, TopicModel
 from stickbreak.network_fit import NetworkFit
 from stickbreak.progress import progress_bar
-from stickbreak.results import Fit, Run, fingerprint
+from stickbreak.results import FilePath, Fit, Run, fingerprint
 from stickbreak.sequence_fit import SequenceFit
 from stickbreak.tagger_fit import Fitted, TaggerFit, sentences_fingerprint
 from stickbreak.topic_fit import TopicFit
 from stickbreak.tree_fit import TreeFit
 
 
+class _Options(TypedDict, total=False):
+    seed: int
+    progress: bool
+    checkpoint: Checkpoints | FilePath | None
+
+
+def require_model(model: Any) -> None:
+    if isinstance(model, type) or not callable(model):
+        raise InputError(
+            f"model must be an instance such as DPMixture(), or a NumPyro function, not {reprlib.repr(model)}"
+        )
+
+
 @overload
 def fit(
-    model: tagging.Tagger, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
+    model: tagging.Tagger, data: Any, method: Method | str | None = None, **options: Unpack[_Options]
 ) -> TaggerFit: ...
 @overload
-def fit(
-    model: HLDA, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
-) -> TreeFit: ...
+def fit(model: HLDA, data: Any, method: Method | str | None = None, **options: Unpack[_Options]) -> TreeFit: ...
 @overload
 def fit(
-    model: IndianBuffet, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
+    model: IndianBuffet, data: Any, method: Method | str | None = None, **options: Unpack[_Options]
 ) -> FeatureFit: ...
 @overload
 def fit(
     model: PitmanYorLM,
     data: Iterable[Any] | NGrams,
     method: Method | str | None = None,
-    *,
-    seed: int = 0,
-    progress: bool = True,
+    **options: Unpack[_Options],
 ) -> LanguageFit: ...
 @overload
 def fit(
-    model: LearnableNetwork, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
+    model: LearnableNetwork, data: Any, method: Method | str | None = None, **options: Unpack[_Options]
 ) -> NetworkFit: ...
 @overload
-def fit(
-    model: TopicModel, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
-) -> TopicFit: ...
+def fit(model: TopicModel, data: Any, method: Method | str | None = None, **options: Unpack[_Options]) -> TopicFit: ...
 @overload
 def fit(
-    model: MarkovModel, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
+    model: MarkovModel, data: Any, method: Method | str | None = None, **options: Unpack[_Options]
 ) -> SequenceFit: ...
 @overload
 def fit(
-    model: HDPMixture, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
+    model: HDPMixture, data: Any, method: Method | str | None = None, **options: Unpack[_Options]
 ) -> GroupedFit: ...
 @overload
-def fit(
-    model: DPMixture, data: Any, method: Method | str | None = None, *, seed: int = 0, progress: bool = True
-) -> MixtureFit: ...
+def fit(model: DPMixture, data: Any, method: Method | str | None = None, **options: Unpack[_Options]) -> MixtureFit: ...
 @overload
 def fit(
     model: Callable[..., Any],
     data: Any = None,
     method: Method | str | None = None,
     *,
-    seed: int = 0,
-    progress: bool = True,
     invariants: Invariants = None,
+    **options: Unpack[_Options],
 ) -> Fit: ...
 def fit(
     model: Callable[..., Any],
@@ -101,6 +109,7 @@ def fit(
     *,
     seed: int = 0,
     progress: bool = True,
+    checkpoint: Checkpoints | FilePath | None = None,
     invariants: Invariants = None,
 ) -> Fit:
     """Infer a model's posterior.
@@ -114,16 +123,15 @@ def fit(
             with options. Left out, the model chooses.
         seed: fixes the result.
         progress: whether to show progress on standard error.
+        checkpoint: a folder in which a long fit saves its state each minute, or `Checkpoints(folder, seconds)`. The
+            same call then takes up an interrupted fit, and gives the result of an unbroken one.
         invariants: for your own function, the quantities to diagnose and compare: site names, or a function
             from one draw's sites to a dictionary. Left out, all its sites.
     """
     started = time.perf_counter()
     require_count("seed", seed, 0)
     chosen = None if method is None else resolve(method)
-    if isinstance(model, type) or not callable(model):
-        raise InputError(
-            f"model must be an instance such as DPMixture(), or a NumPyro function, not {reprlib.repr(model)}"
-        )
+    require_model(model)
     ours = isinstance(model, DPMixture | MarkovModel | CorpusModel | tagging.Tagger | PitmanYorLM | IndianBuffet)
     ours = (ours or isinstance(model, LearnableNetwork)) and not isinstance(data, Seating)
     if isinstance(chosen, MAP) and not isinstance(model, tagging.Tagger):
@@ -131,28 +139,33 @@ def fit(
     if ours and invariants is not None:
         raise InputError(f"{type(model).__name__} names its own invariants")
 
-    def record(method: Method, posterior: Posterior, digest: str) -> Run:
-        name = repr(model) if ours else getattr(model, "__name__", type(model).__name__)
-        return Run(posterior, method, int(seed), time.perf_counter() - started, name, digest)
+    name = repr(model) if ours else getattr(model, "__name__", type(model).__name__)
+    folder = checkpoint if checkpoint is None or isinstance(checkpoint, Checkpoints) else Checkpoints(checkpoint)
+
+    def run(infer: Callable[[int, Progress], Posterior], digest: str) -> Run:
+        with folder.of_fit((name, chosen, int(seed), digest), progress) if folder else nullcontext() as bar.checkpoints:
+            posterior = infer(seed, bar)
+        return Run(
+            posterior, chosen or resolve(posterior.method), int(seed), time.perf_counter() - started, name, digest
+        )
 
     def swept(engine: Engine, digest: str) -> Run:
-        return record(chosen or Gibbs(), sweeping.fit(engine, chosen or Gibbs(), seed, bar), digest)
+        return run(partial(sweeping.fit, engine, chosen or Gibbs()), digest)
 
     with progress_bar(type(chosen or (model if ours else NUTS())).__name__, progress) as bar:
         if isinstance(model, LearnableNetwork):
             cases, chosen = model.prepare(data), chosen or networks.default_method(model)
-            run = record(chosen, networks.fit(model, cases, chosen, seed, bar), fingerprint(cases[:2]))
-            return NetworkFit(run, model, cases)
+            return NetworkFit(run(partial(networks.fit, model, cases, chosen), fingerprint(cases[:2])), model, cases)
         if isinstance(model, HLDA):
             bar.begin("counting words")
             corpus = model.prepare(data)
-            run = swept(TreeEngine(model, corpus), corpus_fingerprint(corpus))
-            return TreeFit(run, Lexicon.of(corpus, model.vocabulary), corpus, model)
+            done = swept(TreeEngine(model, corpus), corpus_fingerprint(corpus))
+            return TreeFit(done, Lexicon.of(corpus, model.vocabulary), corpus, model)
         if isinstance(model, PitmanYorLM) and ours:
             bar.begin("counting words")
             ngrams = model.prepare(data)
-            run = swept(LanguageEngine(model.program(), ngrams), fingerprint(ngrams.tokens))
-            return LanguageFit(run, ngrams, model.unit, model)
+            done = swept(LanguageEngine(model.program(), ngrams), fingerprint(ngrams.tokens))
+            return LanguageFit(done, ngrams, model.unit, model)
         if isinstance(model, IndianBuffet):
             matrix = model.prepare(data)
             return FeatureFit(swept(FeatureEngine(model, matrix), fingerprint(matrix.values)), matrix, model)
@@ -161,30 +174,27 @@ def fit(
             sweeps.compile_ahead()
             featured = model.prepare(data)
             chosen = chosen or tagging.default_method(model, featured)
-            run = record(chosen, tagging.fit(model, featured, chosen, seed, bar), sentences_fingerprint(featured))
-            return TaggerFit(run, featured.index, Fitted.of(featured.sentences, tagging.uses_program(chosen)), model)
+            done = run(partial(tagging.fit, model, featured, chosen), sentences_fingerprint(featured))
+            return TaggerFit(done, featured.index, Fitted.of(featured.sentences, tagging.uses_program(chosen)), model)
         if isinstance(model, TopicModel):
             bar.begin("counting words")
             corpus = model.prepare(data)
             chosen = chosen or topics.default_method(corpus)
-            run = record(chosen, topics.fit(model, corpus, chosen, seed, bar), corpus_fingerprint(corpus))
-            return TopicFit(run, Lexicon.of(corpus, model.vocabulary), corpus, model)
+            done = run(partial(topics.fit, model, corpus, chosen), corpus_fingerprint(corpus))
+            return TopicFit(done, Lexicon.of(corpus, model.vocabulary), corpus, model)
         if isinstance(model, DPMixture | MarkovModel):
             prepared: Any = model.prepare(data)
-            if chosen is None:
-                chosen, posterior = components.fit_by_default(model, prepared, seed, bar)
-            else:
-                posterior = components.fit(model, prepared, chosen, seed, bar)
             in_time = isinstance(model, MarkovModel)
-            run = record(
-                chosen,
-                posterior,
+            done = run(
+                partial(components.fit, model, prepared, chosen)
+                if chosen
+                else partial(components.fit_by_default, model, prepared),
                 fingerprint((prepared.values, prepared.layout.lengths if in_time else prepared.groups_at(...))),
             )
-            parts = run, prepared.schema, prepared.values, cast(Any, model), prepared
+            parts = done, prepared.schema, prepared.values, cast(Any, model), prepared
             if in_time:
                 return SequenceFit(*parts, layout=prepared.layout)
             return GroupedFit(*parts, groups=prepared.groups) if prepared.groups else MixtureFit(*parts)
         function, chosen = Function(model, () if data is None else (data,), invariants), chosen or NUTS()
-        run = record(chosen, function.fit(chosen, seed, bar), fingerprint((data, function.observed)))
-        return FunctionFit(run, function.observed, function)
+        done = run(partial(function.fit, chosen), fingerprint((data, function.observed)))
+        return FunctionFit(done, function.observed, function)

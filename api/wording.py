@@ -143,7 +143,7 @@ def _overview(
     Clusters run across the page when they are few and the parameters many.
     """
     sizes = np.bincount(labels)
-    leading = long[long[noun] == 0].drop_duplicates("column")
+    leading = long[(long[noun] == 0) & ((long["column"] == "") | ~long.duplicated([noun, "column"]))]
     across = len(sizes) <= _CLUSTERS_ACROSS and len(leading) > _PARAMETERS_ACROSS
     shown = leading.head(_PARAMETERS_DOWN if across else _PARAMETERS_ACROSS)
     overview = pd.DataFrame({members: sizes.astype(str)}).rename_axis(noun)

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from stickbreak.inference import diagnostics
+from stickbreak.inference.checkpoints import Loop
+from stickbreak.inference.compiling import evaluated
 from stickbreak.inference.methods import NUTS, Gibbs
 from stickbreak.inference.posterior import STATE_BYTES, Draw, Posterior, concatenate, kept, stack, state_stride
 from stickbreak.inference.workers import Progress, in_parallel
@@ -60,13 +62,14 @@ class Sampler(ABC):
 
 def chunked(step: Callable[[Any], tuple[Any, Draw]], state: Any, steps: int, chunk: int) -> tuple[Any, Draw]:
     """Like `lax.scan`, but only the first `steps` of the `chunk` draws are made, with no new compiling."""
-    step = jax.jit(step)  # traced once, for its shapes and for the loop
+    # Traced once, for its shapes and for the loop. An inner jit would hide its constants from `shared_jit`.
+    traced, shapes = jax.make_jaxpr(step, return_shape=True)(state)
 
     def write(index: Any, carry: tuple[Any, Draw]) -> tuple[Any, Draw]:
-        state, draw = step(carry[0])
+        state, draw = evaluated(traced, traced.consts, shapes, carry[0])
         return state, jax.tree.map(lambda store, value: store.at[index].set(value), carry[1], draw)
 
-    blank = jax.tree.map(lambda like: jnp.zeros((chunk, *like.shape), like.dtype), jax.eval_shape(step, state)[1])
+    blank = jax.tree.map(lambda like: jnp.zeros((chunk, *like.shape), like.dtype), shapes[1])
     after: tuple[Any, Draw] = jax.lax.fori_loop(0, steps, write, (state, blank))
     return after
 
@@ -121,12 +124,16 @@ def _run(
     stride = state_stride(example.state, (first + draws) * len(states) / sampler.chunk, sampler.state_bytes)
 
     def run_chain(state: Any) -> tuple[Any, Draw]:
-        parts = []
-        for start in range(first, first + draws, sampler.chunk):
-            steps = min(sampler.chunk, first + draws - start)
+        parts, done = list[Draw](), 0
+        loop = Loop(progress.checkpoints, lambda: (done, state, concatenate(parts)), first, draws, stride, warming)
+        while (before := done) < draws:
+            steps = min(sampler.chunk, draws - done)
             state, part = sampler.advance(state, warming, steps)
-            parts.append(kept(jax.device_get(part), start, steps, stride))
-            progress.advance(steps)
+            parts.append(kept(jax.device_get(part), first + done, steps, stride))
+            done += steps
+            if saved := loop.turn(done == draws):
+                done, state, *parts = saved
+            progress.advance(done - before)
         return jax.device_get(state), concatenate(parts)
 
     ends, drawn = zip(*in_parallel(run_chain, states, progress), strict=True)

@@ -48,6 +48,12 @@ class Function:
             if site.get("is_observed") and np.size(site["value"])  # a factor observes nothing
         }
 
+    @property
+    def factors(self) -> list[str]:
+        return [
+            name for name, site in self._prior_trace.items() if site.get("is_observed") and name not in self.observed
+        ]
+
     def _info(self) -> dict[str, Any]:
         sites = _unobserved(self._prior_trace)
         if not sites:
@@ -65,7 +71,7 @@ class Function:
         }
         return {"invariants": names, "dims": plates}
 
-    def _record(self, sites: Sites) -> Draw:
+    def record(self, sites: Sites) -> Draw:
         derived = self.invariants(sites) if callable(self.invariants) else {}
         return Draw({name: jnp.asarray(value) for name, value in (sites | derived).items()}, {}, {})
 
@@ -74,9 +80,9 @@ class Function:
             raise InputError("for your own function, take minibatches with numpyro.plate(subsample_size=...)")
 
         def record(sites: Sites, seed: Array) -> Draw:
-            return self._record(_unobserved(self._trace(sites, jax.random.wrap_key_data(seed))))
+            return self.record(_unobserved(self._trace(sites, jax.random.wrap_key_data(seed))))
 
-        return autoguide.Optimiser(autoguide.Problem(self.model, self.arguments, record), method)
+        return autoguide.Optimiser(autoguide.Problem(self.model, self.arguments, record, ours=False), method)
 
     def fit(self, method: Method, seed: int, progress: Progress) -> Posterior:
         rng, info = np.random.default_rng(seed), self._info()
@@ -85,7 +91,7 @@ class Function:
             return restarts.best_of(runs, method.draws or restarts.DEFAULT_DRAWS, 0, rng, progress)
         if not isinstance(method, NUTS):
             raise InputError("Gibbs needs one of stickbreak's models; use NUTS or SVI for your own function")
-        sampler = GenericNUTS(self.model, self.arguments, method, self._record, info)
+        sampler = GenericNUTS(self.model, self.arguments, method, self.record, info)
         return chains.sample(sampler, sampler.start(method.chains or chains.DEFAULT_CHAINS, rng), progress)
 
     def extend(self, method: Any, earlier: Posterior, draws: int, progress: Progress) -> Posterior:
@@ -93,7 +99,7 @@ class Function:
             raise InputError("this fit was made with an invariants function: pass that to load() as invariants=")
         if isinstance(method, SVI):
             return restarts.extend(self._optimiser(method).sampler, earlier, draws, progress)
-        return GenericNUTS(self.model, self.arguments, method, self._record, earlier.info).extend(
+        return GenericNUTS(self.model, self.arguments, method, self.record, earlier.info).extend(
             earlier, draws, progress
         )
 

@@ -5,12 +5,13 @@ SciPy's has no such penalty, and at this size its bookkeeping takes as long as a
 
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
 from scipy.linalg.blas import saxpy
 
+from stickbreak.inference.checkpoints import Loop
 from stickbreak.inference.workers import Progress
 from stickbreak.models.base import NDArray
 
@@ -68,7 +69,15 @@ def minimise(
 
     (value, gradient), inverse = evaluate(point), np.divide(1, units, out=np.zeros_like(units), where=units > 0)
     values, pairs = [value], deque[_Pair](maxlen=int(np.clip(_HISTORY_BYTES // point.nbytes, 6, 20)))
-    for step in range(budget):
+
+    def snapshot() -> tuple[Any, ...]:
+        return point, gradient, np.array(values), *(np.array([pair[at] for pair in pairs]) for at in range(3))
+
+    def converged() -> bool:
+        return len(values) > PERIOD and bool(values[-PERIOD - 1] - values[-1] < tolerance * values[-1])
+
+    loop = Loop(progress.checkpoints, snapshot, l1, budget, tolerance)
+    while (step := len(values) - 1) < budget and not converged():
         slope = _steepest(point, gradient, l1)
         direction = _newton(slope * units, pairs) * units
         if l1:
@@ -89,7 +98,8 @@ def minimise(
             pairs.append(_Pair(*both, product))
         point, gradient = moved, later
         values.append(value)
-        progress.advance()
-        if len(values) > PERIOD and values[-PERIOD - 1] - value < tolerance * value:
-            return Optimum(point, value, step + 1, True)
-    return Optimum(point, values[-1], budget, False)
+        if saved := loop.turn(step + 1 == budget or converged()):
+            point, gradient, values = saved[0], saved[1], saved[2].tolist()
+            pairs = deque(map(_Pair, saved[3], saved[4], saved[5].tolist()), pairs.maxlen)
+        progress.advance(len(values) - 1 - step)
+    return Optimum(point, values[-1], step, converged())

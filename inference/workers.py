@@ -10,6 +10,9 @@ from typing import ParamSpec, TypeVar
 import jax
 from threadpoolctl import threadpool_limits
 
+from stickbreak.inference.checkpoints import Store
+from stickbreak.models.sharding import is_sharded
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
@@ -33,6 +36,7 @@ class Progress:
 
     def __init__(self) -> None:
         self.cancelled = threading.Event()
+        self.checkpoints: Store | None = None
 
     def begin(self, stage: str, total: int | None = None) -> None:
         """Start a stage of `total` steps, or of unknown length."""
@@ -44,6 +48,8 @@ class Progress:
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], progress: Progress) -> list[Result]:
     """Apply `work` on threads, since compiled code releases the interpreter. Results keep their order."""
+    if is_sharded():  # all devices must meet the sums in one order
+        return list(map(work, items))
     wide = jax.enable_x64.value
 
     def run(item: Item) -> Result:

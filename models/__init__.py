@@ -6,6 +6,7 @@ from stickbreak.models.chain.distributions import HiddenMarkov, LinearChain
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.families.autoregressive import Autoregressive
 from stickbreak.models.families.base import ConjugateFamily, Family
+from stickbreak.models.families.conditional import ConditionalFamily
 from stickbreak.models.families.counts import NegativeBinomial, Poisson
 from stickbreak.models.families.discrete import Bernoulli, Categorical, Multinomial
 from stickbreak.models.families.gaussian import Gaussian, StudentT
@@ -17,7 +18,7 @@ from stickbreak.models.mixture import DPMixture
 from stickbreak.models.nested import HLDA
 from stickbreak.models.networks.kinds import BayesianNetwork, MarkovNetwork
 from stickbreak.models.rows import Rows
-from stickbreak.models.sticks import StickBreaking, expected_clusters
+from stickbreak.models.sticks import StickBreaking, break_sticks, expected_clusters
 from stickbreak.models.tagging.crf import LinearChainCRF
 from stickbreak.models.tagging.hmm import HMMTagger
 from stickbreak.models.tagging.sentences import Sentences
@@ -34,6 +35,7 @@ __all__ = [
     "BayesianNetwork",
     "Bernoulli",
     "Categorical",
+    "ConditionalFamily",
     "ConjugateFamily",
     "Corpus",
     "DPMixture",
@@ -60,5 +62,6 @@ __all__ = [
     "StudentT",
     "Template",
     "Vocabulary",
+    "break_sticks",
     "expected_clusters",
 ]

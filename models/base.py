@@ -57,6 +57,11 @@ def cumulative(values: Float[Array, "K *b"]) -> Float[Array, "K *b"]:
     return jnp.tensordot(np.tri(size, dtype=values.dtype), values, 1)
 
 
+def padding_for(size: int, unit: int = 16) -> int:
+    """What to add to a length that depends on the data's values, so that similar data share compiled code."""
+    return -size % max(unit, 1 << size.bit_length() >> 4)
+
+
 class Module:
     """A dataclass that is a pytree: text, integers and flags are static, and the rest is traced.
 

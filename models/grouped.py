@@ -47,6 +47,8 @@ class HDPMixture(DPMixture):
         return settings.resolve(self.group_concentration, settings.gamma_prior(2, 0.5))
 
     def prepare(self, data: Any) -> PreparedMixture:
+        if isinstance(data, PreparedMixture):
+            return data
         table, labels = ungroup(data, self.group)
         grouping = Grouping.of(labels)
         places, _, rows = grouping.locate(labels)

@@ -103,6 +103,8 @@ class MarkovModel:
 
     def prepare(self, data: Any) -> PreparedMarkov:
         """Check the data, put them in order, choose their columns and scale the prior to them."""
+        if isinstance(data, PreparedMarkov):
+            return data
         table, layout = arrange(data, self.sequence, self.time)
         skipped = clocks(table, layout)
         family = self.family or (Categorical() if is_text(data) else _family_for_columns(table, self.columns, skipped))
@@ -136,7 +138,7 @@ class MarkovModel:
 
     def __call__(self, data: Any, simulate: bool = False) -> None:
         """The NumPyro program, with states summed out. `simulate` draws "obs" and "states" like `data`'s."""
-        prepared = data if isinstance(data, PreparedMarkov) else self.prepare(data)
+        prepared = self.prepare(data)
         program = replace(prepared.program, truncation=self.fixed_truncation or prepared.program.truncation)
         if simulate:
             table, params = program.prior()

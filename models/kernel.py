@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from stickbreak.models.base import Sites, known_gradient, widened
 from stickbreak.models.families.base import Family
 from stickbreak.models.rows import Rows
+from stickbreak.models.sharding import sum_blocks
 
 EStep: TypeAlias = Callable[..., tuple[Array, Any, Array]]
 
@@ -39,7 +40,7 @@ def expectation(
     block's responsibilities exist at a time, and their exponentials are taken at `precision`.
     """
 
-    def add_block(totals: Any, block: Rows) -> tuple[Any, None]:
+    def add_block(totals: Any, block: Rows, family: Family, coefficients: Any, log_weights: Array) -> tuple[Any, None]:
         scores, pull_back = jax.vjp(lambda point: family.score(point, block), coefficients)
         log_density, shares = normalise(scores + block.log_prior(log_weights), precision)
         shares = shares * block.weight
@@ -49,7 +50,7 @@ def expectation(
         return jax.tree.map(jnp.add, totals, terms), None
 
     zeros = jax.tree.map(jnp.zeros_like, (log_weights.sum(), coefficients, log_weights))
-    totals: tuple[Array, Any, Array] = jax.lax.scan(add_block, zeros, rows)[0]
+    totals: tuple[Array, Any, Array] = sum_blocks(add_block, zeros, rows, family, coefficients, log_weights)[0]
     return totals
 
 

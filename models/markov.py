@@ -167,4 +167,6 @@ class PreparedMarkov(Prepared):
             return np.pad(flags, (0, steps.weight.size - len(at))).reshape(steps.weight.shape)
 
         linked = (np.diff(at, prepend=-3) == 1) & ~opens
-        return replace(steps, weight=1.0 * blocks(scored), opens=blocks(opens), linked=blocks(linked))
+        longest = np.diff(np.flatnonzero(np.r_[~linked, True])).max()
+        reach = 1 << int((longest - 1) // steps.weight.shape[1]).bit_length()  # rounded up, to share compiled code
+        return replace(steps, weight=1.0 * blocks(scored), opens=blocks(opens), linked=blocks(linked), reach=reach)

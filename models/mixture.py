@@ -145,6 +145,8 @@ class DPMixture:
 
     def prepare(self, data: Any) -> PreparedMixture:
         """Check the data, choose their columns and scale the prior to them."""
+        if isinstance(data, PreparedMixture):
+            return data
         schema = Schema.infer(data, self.family, self.columns)
         return self.prepare_values(schema.encode(data, self.family), schema)
 
@@ -160,7 +162,7 @@ class DPMixture:
 
     def __call__(self, data: Any, simulate: bool = False) -> None:
         """The NumPyro program, with labels summed out. `simulate` draws a table like `data` as site "obs"."""
-        prepared = data if isinstance(data, PreparedMixture) else self.prepare(data)
+        prepared = self.prepare(data)
         program = replace(prepared.program, truncation=self.truncation or prepared.program.truncation)
         if simulate:
             log_weights, params = program.prior()

@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from stickbreak.models.chain import kernel
 from stickbreak.models.families.base import Family
 from stickbreak.models.rows import Rows
+from stickbreak.models.sharding import num_shards, over_shards
 
 WINDOW_STEPS = 2**14
 
@@ -32,6 +33,8 @@ class Steps(Rows):
     """Where a sequence begins."""
     linked: Bool[Any, "*blocks B"] = None
     """Where a step follows the one before it. A step that does neither is padding, or the first after a cut."""
+    reach: int = 2**30
+    """No run of linked steps ends more than this many blocks after the one in which it began."""
 
     @property
     def counted(self) -> Bool[Array, "N"]:
@@ -57,6 +60,20 @@ class Steps(Rows):
         if earlier is not None:
             first = jnp.where(linked & (jnp.arange(len(linked))[:, None] == 0), _entering(earlier, table), first)
         return kernel.Chain(scores + first, table[1:], jnp.asarray(~linked[:, 0]).at[0].set(True))
+
+    @property
+    def divisible(self) -> bool:
+        """Whether devices gain by each taking whole sequences."""
+        return -(-len(self.weight) // num_shards()) + self.reach < len(self.weight)
+
+    def begun_in(self, blocks: Int[Array, "n"]) -> "Steps":
+        """The sequences that begin in this run of blocks, with all other steps in and after it as padding."""
+        (count, size), index = self.weight.shape, blocks[0] + np.arange(len(blocks) + self.reach)
+        steps: Steps = jax.tree.map(jnp.asarray, self)[jnp.minimum(index, count - 1)]
+        places = np.arange(steps.weight.size)
+        began = jax.lax.cummax(jnp.where(steps.linked.ravel(), -1, places)).reshape(-1, size)
+        own = (began >= 0) & (began < len(blocks) * size) & (index < count)[:, None]
+        return replace(steps, weight=steps.weight * own, opens=steps.opens & own, linked=steps.linked & own)
 
     def windows(self) -> "Steps":
         """The blocks in equal groups along a new first axis, with padding at the end."""
@@ -169,4 +186,28 @@ def expectation(
     family: Family, coefficients: Any, table: Float[Array, "1+K K"], steps: Steps, precision: Any = None
 ) -> tuple[Float[Array, ""], Any, Float[Array, "1+K K"]]:
     """The E-step, called as the mixture's is. A chain needs its full range, so `precision` is not used."""
-    return Hidden(family, coefficients, table, steps).expectation()
+    if not steps.divisible:
+        return Hidden(family, coefficients, table, steps).expectation()
+
+    def own_terms(blocks: Int[Array, "n"], steps: Steps, *model: Any) -> tuple[Any, tuple[()]]:
+        return Hidden(*model, steps.begun_in(blocks)).expectation(), ()  # type: ignore[call-arg]
+
+    totals: tuple[Array, Any, Array] = over_shards(len(steps.weight), own_terms, steps, family, coefficients, table)[0]
+    return totals
+
+
+def sample_path(
+    key: PRNGKeyArray, family: Family, coefficients: Any, table: Float[Array, "1+K K"], steps: Steps
+) -> Int[Array, "N"]:
+    if not steps.divisible:
+        return Hidden(family, coefficients, table, steps).sample_path(key)
+
+    def own_paths(
+        blocks: Int[Array, "n"], steps: Steps, key: PRNGKeyArray, *model: Any
+    ) -> tuple[Int[Array, "N"], tuple[()]]:
+        own = steps.begun_in(blocks)
+        path = Hidden(*model, own).sample_path(jax.random.fold_in(key, blocks[0]))  # type: ignore[call-arg]
+        places = blocks[0] * steps.weight.shape[1] + np.arange(len(path))
+        return jnp.zeros(steps.weight.size, path.dtype).at[places].set(path * own.counted, mode="drop"), ()
+
+    return jnp.asarray(over_shards(len(steps.weight), own_paths, steps, key, family, coefficients, table)[0])

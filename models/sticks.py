@@ -27,6 +27,11 @@ def _log_weights(taken: Float[Array, "*b T-1"], left: Float[Array, "*b T-1"]) ->
     return jnp.concatenate([zero, cumulative(left.T).T], -1) + jnp.concatenate([taken, zero], -1)
 
 
+def break_sticks(logits: Float[Any, "*b T-1"]) -> Float[Array, "*b T"]:
+    """Log weights, where each stick takes the share sigmoid(logit) of what is left, and one more takes the rest."""
+    return _log_weights(jax.nn.log_sigmoid(logits), jax.nn.log_sigmoid(-logits))
+
+
 def log_remaining(log_weights: Float[Array, "*b T"]) -> Float[Array, "*b T"]:
     """The log of the weight on each stick and all later ones."""
     if log_weights.shape[-1] > 64:  # slow to compile, but linear in the length

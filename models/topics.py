@@ -11,9 +11,10 @@ import numpyro.distributions as dist
 from jaxtyping import Array, Float, Int
 
 from stickbreak.models import concentration as settings
-from stickbreak.models.base import InputError, Module, settle_count
+from stickbreak.models.base import InputError, Module, padding_for, settle_count
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.dirichlet import log_dirichlet
+from stickbreak.models.sharding import over_shards
 from stickbreak.models.sticks import DEFAULT_TRUNCATION, StickBreaking
 from stickbreak.models.vocabulary import Vocabulary
 
@@ -23,7 +24,7 @@ MAX_DENSE_CELLS = 100_000_000
 
 @dataclass(frozen=True, eq=False)
 class Cells(Module):
-    """The entries of a document-term matrix that are not zero."""
+    """The entries of a document-term matrix that are not zero, and then copies of the last that count for nothing."""
 
     documents: Int[Any, "C"]
     words: Int[Any, "C"]
@@ -39,7 +40,9 @@ class Cells(Module):
                 "use Gibbs, or SVI with its default guide"
             )
         entries = corpus.counts.tocoo()
-        return cls(entries.row, entries.col, entries.data.astype(float), shape)
+        more = (0, padding_for(entries.nnz, 256))
+        documents, words = (np.pad(places, more, "edge") for places in (entries.row, entries.col))
+        return cls(documents, words, np.pad(entries.data.astype(float), more), shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +79,13 @@ class TopicProgram(Module):
 
     def __call__(self, cells: Cells) -> tuple[Float[Array, "D T"], Float[Array, "T V"]]:
         doc_topics, topics = map(jnp.exp, self.prior(*cells.shape))
-        chances = (doc_topics @ topics)[cells.documents, cells.words]
-        numpyro.factor("likelihood", cells.counts @ jnp.log(chances))
+
+        def of_documents(run: Int[Array, "n"], doc_topics: Array, topics: Array) -> tuple[Float[Array, ""], tuple[()]]:
+            rows, chances = cells.documents - run[0], doc_topics.at[run].get(mode="clip") @ topics
+            own = jnp.where((rows >= 0) & (rows < len(run)), chances.at[rows, cells.words].get(mode="clip"), 1)
+            return cells.counts @ jnp.log(own), ()
+
+        numpyro.factor("likelihood", over_shards(len(doc_topics), of_documents, doc_topics, topics)[0])
         return doc_topics, topics
 
 

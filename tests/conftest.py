@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -8,6 +9,12 @@ from hypothesis import settings
 import stickbreak as sb
 from stickbreak.models import DPMixture
 from support import two_blobs
+
+# A worker on a core of its own starts no idle threads, and tracing makes too many objects to collect so often.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores, count = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % min(count, len(cores)) :: count])
+gc.set_threshold(50_000, 20, 50)
 
 # Compiling is most of the suite's time. These halve it: a plainer code generator, which later XLA lacks, fewer passes,
 # and no splitting for cores that the other worker is using.

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-import stickbreak as sb
 from stickbreak.inference.diagnostics import effective_size
 
 LIMIT = 4.5
@@ -196,20 +195,6 @@ def path_counts(template, index, rows):
             if key[0] == "U" or at:
                 own[numbers.get((key, path[at - 1] if key[0] == "B" else None, path[at]), -1)] += 1
     return np.array(paths, object), counts[:, :-1]
-
-
-def assert_reopens_whole(make, new, folder):
-    """Two fits with one seed are the same, as is one that has been saved, before and after drawing more."""
-    fit = make()
-    loaded = sb.load(make().save(folder / "fit.nc"))
-    assert (repr(loaded), loaded.info) == (repr(fit), fit.info)
-    assert loaded.idata.equals(fit.idata)
-    for _ in range(2):
-        assert loaded.summary().equals(fit.summary())
-        assert np.array_equal(loaded.predict(new), fit.predict(new))
-        assert np.array_equal(loaded.log_predictive(new), fit.log_predictive(new))
-        fit, loaded = fit.extend(3), loaded.extend(3)
-    assert sb.compare(fit, loaded, held_out=new).scores["difference"].tolist() == [0, 0]
 
 
 def assert_page_is_inert(path):

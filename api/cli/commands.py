@@ -3,8 +3,8 @@
 import os
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from stickbreak.comparison import compare
 from stickbreak.fitting import fit
 from stickbreak.inference.methods import METHODS, Method
 from stickbreak.io import tagged
+from stickbreak.io.checkpoints import Checkpoints
 from stickbreak.io.export import TABLE_ENDINGS, write_table, write_text
 from stickbreak.io.fits import load
 from stickbreak.io.tables import Table
@@ -81,12 +82,22 @@ def _layout(options: Namespace) -> str:
 
 
 def _fit_and_show(job: Job, methods: Sequence[Any], seed: int, outputs: list[Path], json: bool, layout: str) -> None:
-    fits = [fit(job.model, job.data, method, seed=seed) for method in methods]
-    comparison = compare(*fits) if len(fits) > 1 else None
-    try:
-        write_outputs(outputs, job.rows, fits, comparison, layout)
-    finally:  # a failed write should not cost the results too
-        printing.show_fits(fits, comparison, json)
+    with _checkpoints(outputs) as checkpoint:
+        fits = [fit(job.model, job.data, method, seed=seed, checkpoint=checkpoint) for method in methods]
+        comparison = compare(*fits) if len(fits) > 1 else None
+        try:
+            write_outputs(outputs, job.rows, fits, comparison, layout)
+        finally:  # a failed write should not cost the results too
+            printing.show_fits(fits, comparison, json)
+
+
+@contextmanager
+def _checkpoints(outputs: Sequence[Path]) -> Iterator[Checkpoints | None]:
+    """Beside the first output, until all outputs are written."""
+    folder = Checkpoints(f"{outputs[0].resolve()}.checkpoint", keep=True) if outputs else None
+    yield folder
+    if folder:
+        folder.clear()
 
 
 def _method_options(options: Namespace) -> dict[str, Any]:
@@ -143,8 +154,9 @@ def _learn(options: Namespace) -> None:
     taggers.refuse_to_replace_data(options.model)
     options.threads = options.threads or None
     model, (method,) = taggers.model(options), _methods(options, [options.method])
-    fitted = fit(model, taggers.training_sentences(options), method, seed=options.seed)
-    note(fitted.save(options.model))
+    with _checkpoints([options.model]) as checkpoint:
+        fitted = fit(model, taggers.training_sentences(options), method, seed=options.seed, checkpoint=checkpoint)
+        note(fitted.save(options.model))
     printing.show_fits([fitted], None, options.json)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from stickbreak.experiments.benchmarks import language, mixture, networks, sequences, taggers, topics
+from stickbreak.experiments.benchmarks import language, mixture, networks, sequences, stages, taggers, topics
 from stickbreak.experiments.script import show
 from stickbreak.models.base import InputError
 
@@ -18,7 +18,7 @@ def _noted(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def main() -> None:
-    modules = mixture, topics, sequences, taggers, language, networks
+    modules = mixture, topics, sequences, taggers, language, networks, stages
     known = {benchmark.__name__: benchmark for module in modules for benchmark in module.BENCHMARKS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(known)} (default: all)")

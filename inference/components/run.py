@@ -45,7 +45,7 @@ def default_method(prepared: Data) -> Method:
     return Gibbs() if isinstance(prepared.program.family, ConjugateFamily) else NUTS()
 
 
-def fit_by_default(model: Model, prepared: Data, seed: int, progress: Progress) -> tuple[Method, Posterior]:
+def fit_by_default(model: Model, prepared: Data, seed: int, progress: Progress) -> Posterior:
     """Where SVI comes first but fails its diagnostics, Gibbs takes over if the data are few enough."""
     method = default_method(prepared)
     posterior = fit(model, prepared, method, seed, progress)
@@ -53,8 +53,8 @@ def fit_by_default(model: Model, prepared: Data, seed: int, progress: Progress) 
         prepared.program.family, ConjugateFamily
     )
     if isinstance(method, SVI) and affordable and not diagnose(posterior).ok:
-        return Gibbs(), fit(model, prepared, Gibbs(), seed, progress)
-    return method, posterior
+        return fit(model, prepared, Gibbs(), seed, progress)
+    return posterior
 
 
 def check_method(prepared: Data, method: Method) -> None:

@@ -70,11 +70,8 @@ def summarise(
 ) -> pd.DataFrame:
     """In each draw, a cluster's parameter is the average over the components that hold its rows."""
     shares = shares_of(overlap)
-    described = {
-        name: value.reshape(*value.shape[:2], -1)
-        for name, value in describe(prepared, states).items()
-        if value.ndim <= 3
-    }
+    given = describe(prepared, states)
+    described = {name: value.reshape(*value.shape[:2], -1) for name, value in given.items() if value.ndim <= 3}
 
     def pooled(value: Float[NDArray, "S T W"]) -> Float[NDArray, "S C W"]:
         return np.asarray(shares.swapaxes(1, 2) @ value)
@@ -87,7 +84,8 @@ def summarise(
             by_cluster = zip(shares.transpose(2, 0, 1), pooled(mean).swapaxes(0, 1), strict=True)
             between = [np.einsum("st,stw->sw", share, (mean - centre[:, None]) ** 2) for share, centre in by_cluster]
             draws = np.sqrt(pooled(value**2) + np.stack(between, 1))
-        entries.append((name.rpartition(".")[2], parameter_labels(prepared, name, value.shape[2]), draws))
+        labels = [""] if given[name].ndim == 2 else parameter_labels(prepared, name, value.shape[2])
+        entries.append((name.rpartition(".")[2], labels, draws))
     frames = []
     for name, columns, draws in entries:
         index = pd.MultiIndex.from_product(

@@ -15,7 +15,8 @@ from stickbreak.inference.gibbs.state_moves import Summary
 from stickbreak.models.families.base import ConjugateFamily
 from stickbreak.models.markov import Dynamics, MarkovProgram
 from stickbreak.models.random import as_key
-from stickbreak.models.steps import Hidden, Steps
+from stickbreak.models.sharding import sum_blocks
+from stickbreak.models.steps import Steps, sample_path
 
 _SPLIT_MERGE_SHARE = 1 / 3  # a proposal costs about a sweep
 
@@ -48,15 +49,19 @@ def sweep(program: MarkovProgram, steps: Steps, pinned: Int[Array, "blocks B"], 
     family, size = program.family, program.truncation
     keys = iter(jax.random.split(as_key(state.seed), 11))
     coefficients, free = family.coefficients(state.params), pinned[0, 0] < 0
-    states = jnp.where(free, Hidden(family, coefficients, state.table, steps).sample_path(next(keys)), pinned.ravel())
+    states = jnp.where(free, sample_path(next(keys), family, coefficients, state.table, steps), pinned.ravel())
 
-    def add_block(totals: Array, inputs: tuple[PRNGKeyArray, Array, Steps]) -> tuple[Array, Any]:
+    def add_block(
+        totals: Array, inputs: tuple[PRNGKeyArray, Array, Steps], family: Any, coefficients: Any
+    ) -> tuple[Array, Any]:
         key, labels, block = inputs
         counted, imputed = components.tally(key, family, coefficients, labels, block, size)
         return totals + counted, imputed
 
     blocks = jax.random.split(next(keys), len(pinned)), states.reshape(pinned.shape), steps
-    totals, imputed = jax.lax.scan(add_block, components.empty_tally(family, coefficients, size), blocks)
+    totals, imputed = sum_blocks(
+        add_block, components.empty_tally(family, coefficients, size), blocks, family, coefficients
+    )
     clusters, counts = components.Clusters(totals[:, 0], totals[:, 1:]), steps.count(states, size)
 
     # Empty components, the sticks and the table are summed out from here on, and redrawn at the end.
@@ -91,5 +96,5 @@ def sweep(program: MarkovProgram, steps: Steps, pinned: Int[Array, "blocks B"], 
 def with_counts(program: MarkovProgram, steps: Steps, state: State) -> State:
     """Draw the path, and nothing else, to count the steps in each state."""
     seed, key = jax.random.split(as_key(state.seed))
-    states = Hidden(program.family, program.family.coefficients(state.params), state.table, steps).sample_path(key)
+    states = sample_path(key, program.family, program.family.coefficients(state.params), state.table, steps)
     return state._replace(seed=jax.random.key_data(seed), counts=steps.count(states, program.truncation).sum(0))

@@ -24,6 +24,7 @@ from stickbreak.models.families.base import ConjugateFamily, Family
 from stickbreak.models.mixture import MixtureProgram
 from stickbreak.models.random import as_key, categorical
 from stickbreak.models.rows import Rows
+from stickbreak.models.sharding import sum_blocks
 
 
 class State(NamedTuple):
@@ -60,16 +61,18 @@ def sweep(program: MixtureProgram, rows: Rows, pinned: Int[Array, "blocks B"], s
     coefficients = family.coefficients(state.params)
     free = pinned[0, 0] < 0
 
-    def assign(totals: Any, inputs: tuple[PRNGKeyArray, Rows, Array]) -> tuple[Any, Any]:
-        key, block, given = inputs
+    def assign(totals: Any, inputs: tuple[PRNGKeyArray, Rows, Array], *model: Any) -> tuple[Any, Any]:
+        (key, block, given), (family, coefficients, log_weights) = inputs, model
         label_key, impute_key = jax.random.split(key)
-        labels = jnp.where(free, draw_labels(label_key, family, coefficients, state.row_weights, block), given)
+        labels = jnp.where(free, draw_labels(label_key, family, coefficients, log_weights, block), given)
         counted, imputed = tally(impute_key, family, coefficients, labels, block, size)
         return totals + counted, (labels, imputed)
 
     empty = empty_tally(family, coefficients, size)
     block_keys = jax.random.split(next(keys), len(pinned))
-    totals, (labels, imputed) = jax.lax.scan(assign, empty, (block_keys, rows, pinned))
+    totals, (labels, imputed) = sum_blocks(
+        assign, empty, (block_keys, rows, pinned), family, coefficients, state.row_weights
+    )
     clusters = Clusters(totals[:, 0], totals[:, 1:])
 
     # Empty components and the sticks are summed out of these two updates, and redrawn below.
@@ -111,12 +114,13 @@ def count_labels(
 ) -> Float[Array, "*G T"]:
     """Draw the labels, and count them for each vector of weights."""
 
-    def add_block(counts: Array, inputs: tuple[PRNGKeyArray, Rows]) -> tuple[Array, None]:
-        key, block = inputs
+    def add_block(counts: Array, inputs: tuple[PRNGKeyArray, Rows], *model: Any) -> tuple[Array, None]:
+        (key, block), (family, coefficients, log_weights) = inputs, model
         labels = draw_labels(key, family, coefficients, log_weights, block)
         return counts.at[(block.groups, labels) if counts.ndim > 1 else labels].add(block.weight), None
 
-    return jax.lax.scan(add_block, jnp.zeros_like(log_weights), (jax.random.split(key, len(rows.weight)), rows))[0]
+    blocks = jax.random.split(key, len(rows.weight)), rows
+    return jnp.asarray(sum_blocks(add_block, jnp.zeros_like(log_weights), blocks, family, coefficients, log_weights)[0])
 
 
 def with_counts(program: MixtureProgram, rows: Rows, state: State) -> State:

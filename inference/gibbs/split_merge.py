@@ -22,6 +22,7 @@ from stickbreak.inference.gibbs.components import Clusters
 from stickbreak.models.families.base import ConjugateFamily
 from stickbreak.models.random import categorical, log_gamma
 from stickbreak.models.rows import Rows
+from stickbreak.models.sharding import sum_blocks
 
 _DIVIDE_SHARE = 0.1
 _FITTING_PASSES = 3
@@ -153,9 +154,9 @@ def _allot(
     """
     first, second = now.labels.ravel()[anchors]
 
-    def add_block(totals: Any, inputs: tuple[Rows, Array, Array, Array]) -> tuple[Any, None]:
+    def add_block(totals: Any, inputs: tuple[Rows, Array, Array, Array], family: Any) -> tuple[Any, None]:
         block, label, place, uniform = inputs
-        statistics = now.family.statistics(block)
+        statistics = family.statistics(block)
         chance = chance_of_second(statistics)
         side = jnp.where(first == second, uniform < chance, label == second)
         free = ((label == first) | (label == second)) & (block.weight > 0) & others
@@ -168,7 +169,7 @@ def _allot(
     shape = now.labels.shape
     inputs = now.rows, now.labels, jnp.arange(now.labels.size).reshape(shape), jax.random.uniform(key, shape)
     zeros = Clusters(jnp.zeros(2), jnp.zeros((2, now.clusters.statistics.shape[1]))), jnp.zeros(())
-    totals: tuple[Clusters, Array] = jax.lax.scan(add_block, zeros, inputs)[0]
+    totals: tuple[Clusters, Array] = sum_blocks(add_block, zeros, inputs, now.family)[0]
     return totals
 
 

@@ -8,10 +8,11 @@ import numpy as np
 import numpyro
 
 from stickbreak.inference.chains import Plan, Sampler, chunked, extend, resumed_states
+from stickbreak.inference.compiling import shared_jit
 from stickbreak.inference.methods import NUTS
 from stickbreak.inference.posterior import Draw, Posterior
-from stickbreak.inference.workers import Progress, uses_handlers
-from stickbreak.models.base import Sites
+from stickbreak.inference.workers import Progress
+from stickbreak.models.base import InputError, Sites
 
 _PLAN = Plan(1000, 1000, 8000)
 
@@ -33,7 +34,7 @@ class GenericNUTS(Sampler):
         self._plan, self._finish = plan, finish
         self.method, self._arguments, self._record, self._info = method, arguments, record, info
         self._kernel = numpyro.infer.NUTS(model, target_accept_prob=method.target_accept)
-        self._advance = jax.jit(uses_handlers(lambda state, steps: chunked(self._step, state, steps, self.chunk)))
+        self._advance = shared_jit(lambda state, steps: chunked(self._step, state, steps, self.chunk))
 
     @property
     def chunk(self) -> int:
@@ -46,11 +47,19 @@ class GenericNUTS(Sampler):
         return self._info | {"moves": []}
 
     def start(self, count: int, rng: np.random.Generator) -> list[Any]:
+        @shared_jit
+        def first_state(key: Any) -> Any:
+            state = self._kernel.init(key, self.plan().warmup, model_args=self._arguments, model_kwargs={})
+            return _with_keys(state, jax.random.key_data)
+
         keys = jax.random.split(jax.random.key(int(rng.integers(2**31))), count)
-        states = [
-            self._kernel.init(key, self.plan().warmup, model_args=self._arguments, model_kwargs={}) for key in keys
-        ]
-        return [jax.device_get(_with_keys(state, jax.random.key_data)) for state in states]
+        states = [jax.device_get(first_state(key)) for key in keys]
+        if not all(np.isfinite(part).all() for at in states for part in (at.potential_energy, *at.z_grad.values())):
+            raise InputError(
+                "no start was found at which the model's density and gradient are finite; "
+                "check that the data lie in the support of their distribution"
+            )
+        return states
 
     def advance(self, state: Any, warming: bool, steps: int) -> tuple[Any, Draw]:
         state, draws = self._advance(state, steps)  # the kernel counts its own warm-up

@@ -14,10 +14,13 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray
 from numpyro.infer import Trace_ELBO, autoguide
 
+from stickbreak.inference.checkpoints import Loop
+from stickbreak.inference.compiling import shared_jit
 from stickbreak.inference.methods import SVI
 from stickbreak.inference.posterior import Draw
+from stickbreak.inference.svi.outline import OutlinedGuide
 from stickbreak.inference.svi.restarts import Restart, Sample
-from stickbreak.inference.workers import Progress, in_parallel, uses_handlers
+from stickbreak.inference.workers import Progress, in_parallel
 from stickbreak.models.base import InputError, NDArray, Sites
 from stickbreak.models.random import new_seed
 
@@ -45,6 +48,8 @@ class Problem:
     minibatch: Callable[[PRNGKeyArray, tuple[Any, ...]], tuple[Any, ...]] | None = None
     starts: Sequence[Sites] = ()
     """Unconstrained values of the sites, and of any parameters, for each restart of a named guide."""
+    ours: bool = True
+    """A user's function is left to NumPyro, which checks it and looks for a start where its density is finite."""
 
 
 class Optimiser:
@@ -60,17 +65,21 @@ class Optimiser:
             raise InputError("AutoLaplaceApproximation draws only its mode as a guide; use 'low-rank' or 'full'")
         if choice == "full" and problem.starts and ravel_pytree(problem.starts[0])[0].size > _MOST_FULL_RANK:
             raise InputError(f"the 'full' guide is limited to {_MOST_FULL_RANK} parameters; use 'low-rank'")
-        if is_named(choice):
-            # A full factor has many entries that all feel Adam's first steps, so it starts narrow.
-            self.guide = _NAMED[choice](problem.model, init_scale=0.03)
+        # A full factor has many entries that all feel Adam's first steps, so it starts narrow.
+        make: Any = partial(_NAMED[choice], init_scale=0.03) if is_named(choice) else choice
+        arguments = partial(self._arguments, key := jax.random.key(0), problem.arguments)
+        self.guide: Any
+        if is_named(choice) and problem.ours:
+            self.guide = OutlinedGuide(problem.model, arguments, make)
+            self.svi = numpyro.infer.SVI(self.guide.outline, self.guide.inner, optax.sgd(1.0), Trace_ELBO())
+            first = self.svi.init(key)
         else:
-            self.guide = choice(problem.model) if isinstance(choice, type) else choice
-        self.svi = numpyro.infer.SVI(problem.model, self.guide, optax.sgd(1.0), Trace_ELBO())
-        first = self.svi.init(jax.random.key(0), *self._arguments(jax.random.key(0), problem.arguments))
+            self.guide = make(problem.model) if isinstance(choice, type | str) else choice
+            self.svi = numpyro.infer.SVI(problem.model, self.guide, optax.sgd(1.0), Trace_ELBO())
+            first = self.svi.init(key, *arguments())
         self.first = self.svi.optim.get_params(first.optim_state)
         self._adam = optax.scale_by_adam(b2=0.99)
-        self._window = jax.jit(uses_handlers(self._run_window))
-        self._draws = jax.jit(uses_handlers(self._draw_many))
+        self._window, self._draws = shared_jit(self._run_window), shared_jit(self._draw_many)
 
     def _arguments(self, key: PRNGKeyArray, given: tuple[Any, ...]) -> tuple[Any, ...]:
         return self.problem.minibatch(key, given) if self.problem.minibatch else given
@@ -80,7 +89,7 @@ class Optimiser:
             batch_key, key = jax.random.split(key)
             arguments = self._arguments(batch_key, self.problem.arguments)
             return jnp.asarray(
-                self.svi.loss.loss(key, self.svi.constrain_fn(params), self.svi.model, self.guide, *arguments)
+                self.svi.loss.loss(key, self.svi.constrain_fn(params), self.problem.model, self.guide, *arguments)
             )
 
         def step(index: Array, both: tuple[Any, Array]) -> tuple[Any, Array]:
@@ -123,13 +132,11 @@ class Optimiser:
         if not is_named(self.method.guide):
             return self.first
         location = self.first["auto_loc"]
-        if self.problem.starts:  # the guide flattens the sites in an order of its own
-            parts = [np.ravel(self.problem.starts[index][name]) for name in self.guide._unpack_latent(location)]
+        if self.problem.starts:
             params = {name: value for name, value in self.problem.starts[index].items() if name in self.first}
-            return self.first | params | {"auto_loc": np.concatenate(parts)}
-        return self.first | {
-            "auto_loc": rng.uniform(-2, 2, location.shape).astype(location.dtype) if index else location
-        }
+            return self.first | params | {"auto_loc": self.guide.flattened(self.problem.starts[index])}
+        drawn = rng.uniform(-2, 2, location.shape).astype(location.dtype) if index or self.problem.ours else location
+        return self.first | {"auto_loc": drawn}
 
     def restarts(self, count: int, info: dict[str, Any], rng: np.random.Generator, progress: Progress) -> list[Restart]:
         streams = rng.spawn(count)
@@ -138,14 +145,21 @@ class Optimiser:
         def run(index: int) -> Restart:
             params = self._start(index, streams[index])
             carry, steps, level, earlier = (params, self._adam.init(params)), 0, 0, np.inf
-            while steps < budget and (self.method.steps or level < len(_LEARNING_RATES)):
+            loop = Loop(progress.checkpoints, lambda: (carry, steps, level, earlier, streams[index]))
+
+            def unfinished() -> bool:
+                return bool(steps < budget and (self.method.steps or level < len(_LEARNING_RATES)))
+
+            while unfinished():
                 size, rate = (min(_WINDOW, budget - steps), _LEARNING_RATES[min(level, len(_LEARNING_RATES) - 1)])
                 carry, window = self._window(carry, new_seed(streams[index]), rate, size)
                 losses = np.asarray(window)[:size]
                 typical = float(np.median(losses))
                 level += size == _WINDOW and earlier <= typical < np.inf
-                earlier, steps = typical, steps + size
-                progress.advance(size)
+                earlier, before, steps = typical, steps, steps + size
+                if saved := loop.turn(not unfinished()):
+                    carry, steps, level, earlier, _ = saved
+                progress.advance(steps - before)
             leaves = jax.device_get(jax.tree.leaves(carry[0]))
             converged = bool(level >= len(_LEARNING_RATES))
             return Restart(self.sampler(leaves), -earlier, steps, converged, info | {"guide": self.name}, leaves)

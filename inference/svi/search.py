@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from stickbreak.inference import truncation
+from stickbreak.inference.checkpoints import remembered
 from stickbreak.inference.components import seeding
 from stickbreak.inference.methods import SVI
 from stickbreak.inference.svi import memoized
@@ -54,8 +55,14 @@ class Search(ABC):
     def ascend(self, memory: Memory, passes: int, tolerance: float) -> Outcome:
         steps = int(max(1, min(passes * self.active + 1, self.steps_left)))
         rows = max(float(memory.counts.sum()), 100)
-        arguments = (self.program, self.batches, memory, self.active, steps, tolerance * rows)
-        outcome: Outcome = jax.device_get(type(self)._ascend(*arguments))
+        settings = memory, self.active, steps, tolerance * rows
+        ascend, arguments = type(self)._ascend, (self.program, self.batches, *settings)
+        outcome: Outcome = remembered(
+            self.progress.checkpoints,
+            lambda: jax.device_get(ascend(*arguments)),
+            lambda: jax.eval_shape(ascend, *arguments),
+            (self.program, settings),
+        )
         self.steps += int(outcome.steps)
         self.steps_left -= int(outcome.steps)
         self.progress.advance(int(outcome.steps))

@@ -8,10 +8,12 @@ A learned scale is the one that maximises the bound, with a width from the curva
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import erf, ndtr, ndtri
 
+from stickbreak.inference.checkpoints import Loop
 from stickbreak.inference.lbfgs import Vector
 from stickbreak.inference.methods import SVI
 from stickbreak.inference.posterior import Draw, concatenate
@@ -48,6 +50,12 @@ class _Guide:
     @property
     def penalty(self) -> Penalty:
         return Penalty.of(self.prior, float(np.exp(self.log_scale)))
+
+    def snapshot(self) -> tuple[Any, ...]:
+        return self.mean, self.sd, self.curvature, self.log_scale, self.descent.squares, self.descent.rates, self.rng
+
+    def restore(self, saved: tuple[Any, ...]) -> None:
+        self.mean, self.sd, self.curvature, self.log_scale, self.descent.squares, self.descent.rates, _ = saved
 
     def _squared_deviation(self, block: Block, chain: kernel.Chain, expected: Tally) -> Vector:
         block.add_difference(block.along(chain, block.draw_path(chain, self.rng)), expected, self.deviation)
@@ -140,7 +148,13 @@ def restarts(
 
     def optimise(rng: np.random.Generator) -> Restart:
         guide, steps, level, earlier = _Guide(model, training, rng), 0, 0, -np.inf
-        while steps < budget and (method.steps or level < _LEVELS):
+        mean = guide.mean
+        loop = Loop(progress.checkpoints, lambda: (guide.snapshot(), mean, steps, level, earlier))
+
+        def unfinished() -> bool:
+            return bool(steps < budget and (method.steps or level < _LEVELS))
+
+        while unfinished():
             start, window = steps, passes * len(blocks)
             end = steps + window if steps + 2 * window <= budget else budget  # no short last window
             bound, mean = 0.0, np.zeros_like(guide.mean)
@@ -155,8 +169,12 @@ def restarts(
                 level += 1
                 guide.descent.rates /= 2 if level < _LEVELS else 1
             earlier = bound
+            if saved := loop.turn(not unfinished()):
+                progress.advance(saved[2] - steps)
+                guide.restore(saved[0])
+                mean, steps, level, earlier = saved[1:]
         leaves = guide.leaves(mean)
-        return Restart(sampler(probes, leaves), bound, steps, level >= _LEVELS, {"guide": "mean-field"}, leaves)
+        return Restart(sampler(probes, leaves), earlier, steps, level >= _LEVELS, {"guide": "mean-field"}, leaves)
 
     count = method.restarts or 2
     progress.begin("optimising", method.steps and method.steps * count)

@@ -14,6 +14,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 from scipy.special import digamma
 
+from stickbreak.inference.checkpoints import Loop
 from stickbreak.inference.gibbs.tokens import UNASSIGNED, Swept, fold_in, sweep, tally
 from stickbreak.inference.gibbs.topics import Chain, Seating, Shared, redraw_shared
 from stickbreak.inference.gibbs.word_lists import WordTopics
@@ -84,6 +85,14 @@ class _Optimiser:
             np.array([_expected_rate(chain.shared.doc_concentration, sample.lengths), 0]),
         )
         return cls(program, corpus, counts, chain.shared, seating, rng, size)
+
+    def snapshot(self) -> tuple[Guide, float, int, np.random.Generator]:
+        guide = Guide(self.counts.data, self.counts.indices, self.counts.indptr, self.shared, self.seating)
+        return guide, self.seen, self.steps, self.rng
+
+    def restore(self, guide: Guide, seen: float, steps: int, _: np.random.Generator) -> None:
+        self.counts, self.shared, self.seating = guide.counts, guide.shared, guide.seating
+        self.seen, self.steps = seen, steps
 
     def step(self, documents: Int[NDArray, "B"], passes: float, merge: bool) -> tuple[float, int]:
         """Returns the log probability of the batch's tokens before the step, and their number."""
@@ -160,15 +169,24 @@ def restarts(
         sample = order[::-1][: 1 + np.searchsorted(np.cumsum(corpus.lengths[order[::-1]]), _BATCH_TOKENS)]
         now = _Optimiser.start(program, corpus, sample, 3 * (method.steps or _MOST_WINDOWS), stream)
         scores, earlier, converged = list[tuple[float, int]](), -np.inf, False
-        while now.steps < (method.steps or budget) and (method.steps or not converged or now.steps < count):
+        loop = Loop(progress.checkpoints, lambda: (now.snapshot(), np.array(scores), earlier, converged))
+
+        def unfinished() -> bool:
+            return bool(now.steps < (method.steps or budget) and (method.steps or not converged or now.steps < count))
+
+        while unfinished():
+            before = now.steps
             scores.append(now.step(batches[now.steps % count], now.steps / count, len(scores) % _MERGE_EVERY == 1))
             if len(scores) == window:
                 latest = np.divide(*np.sum(scores, 0))
                 scores, earlier, converged = [], latest, converged or bool(latest - earlier < _LEVEL)
-            progress.advance()
+            if saved := loop.turn(not unfinished()):
+                now.restore(*saved[0])
+                scores, earlier, converged = saved[1].tolist(), *saved[2:]
+            progress.advance(now.steps - before)
         bound = corpus.num_tokens * float(earlier if np.isfinite(earlier) else np.divide(*np.sum(scores, 0)))
         now.counts.data *= corpus.num_tokens / now.seen
-        leaves = jax.tree.leaves((now.counts.data, now.counts.indices, now.counts.indptr, now.shared, now.seating))
+        leaves = jax.tree.leaves(now.snapshot()[0])
         info = {"guide": "conjugate", "truncation": program.truncation, "batches": count}
         return Restart(sampler(program, probes, leaves), bound, now.steps, converged, info, leaves)
 

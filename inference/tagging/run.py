@@ -60,7 +60,7 @@ def fit(model: Tagger, prepared: Prepared, method: Method, seed: int, progress: 
         return _point(prepared, Counts(model, prepared).weights(), {"steps": 0, "converged": True})
     if isinstance(method, MAP):
         return _optimise(model, prepared, method, rng, progress)
-    program = _Program(model, prepared)
+    program = Program(model, prepared)
     if uses_program(method) and prepared.index.size > MOST_WEIGHTS:
         raise InputError(
             f"{prepared.index.size:,} weights are too many for NUTS or this guide (at most {MOST_WEIGHTS:,}); use "
@@ -83,7 +83,7 @@ def extend(
     model: Any, prepared: Prepared, method: Method, earlier: Posterior, draws: int, progress: Progress
 ) -> Posterior:
     """`prepared` must hold all the fitted sentences if the method `uses_program`, and otherwise their `kept_part`."""
-    program, rng = _Program(model, prepared), np.random.default_rng(0)
+    program, rng = Program(model, prepared), np.random.default_rng(0)
     with float64():
         if isinstance(method, NUTS):
             return _NUTS(program, method).extend(earlier, draws, progress)
@@ -121,7 +121,7 @@ def _optimise(
 
 
 @dataclass(frozen=True)
-class _Program:
+class Program:
     """The NumPyro program on its data. Its draws are made in JAX, and their invariants afterwards."""
 
     model: LinearChainCRF
@@ -155,7 +155,7 @@ class _Program:
 
 
 class _NUTS(GenericNUTS):
-    def __init__(self, program: _Program, method: NUTS) -> None:
+    def __init__(self, program: Program, method: NUTS) -> None:
         super().__init__(program, (), method, program.record, {}, chains.Plan(200, 400, 3200), program.probed)
 
     @property

@@ -13,7 +13,7 @@ import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Array, Float, Int
 
-from stickbreak.models.base import InputError, NDArray, require_positive
+from stickbreak.models.base import InputError, NDArray, padding_for, require_positive
 from stickbreak.models.networks.base import Network
 from stickbreak.models.networks.elimination import Scope
 from stickbreak.models.networks.junction import UNSEEN
@@ -77,7 +77,10 @@ class LearnableNetwork(Network):
     def __call__(self, data: Any) -> None:
         cases, logs = self.prepare(data), self.prior()
         if (cases.distinct == UNSEEN).any():
-            total = log_likelihood(self, cases.distinct, logs) @ cases.repeats
+            more = (0, padding_for(cases.distinct.shape[1]))
+            total = log_likelihood(self, np.pad(cases.distinct, ((0, 0), more), "edge"), logs) @ np.pad(
+                cases.repeats, more
+            )
         else:
             total = (
                 logs @ self.factors.counts(cases.distinct, cases.repeats)

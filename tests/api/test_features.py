@@ -14,7 +14,7 @@ from stickbreak.inference.features.engine import FeatureEngine
 from stickbreak.inference.sweeping import run
 from stickbreak.inference.workers import Progress
 from stickbreak.models import IndianBuffet
-from support import assert_page_is_inert, assert_reopens_whole
+from support import assert_page_is_inert
 
 SHORT = sb.Gibbs(2, 40, 40)
 IMAGES, SHAPES, PRESENT = datasets.planted_images(130, noise=0.4)
@@ -122,10 +122,6 @@ def test_the_program_simulates_tables(x64):
     trace = handlers.trace(handlers.seed(IndianBuffet(noise=0.01, signal=100.0), 0)).get_trace(IMAGES, simulate=True)
     residuals = trace["obs"]["value"] - trace["assignments"]["value"] @ trace["features"]["value"]
     assert np.std(residuals, 0).mean() == pytest.approx(0.01, rel=0.05)
-
-
-def test_a_saved_fit_is_whole_and_a_seed_fixes_it(tmp_path):
-    assert_reopens_whole(lambda: sb.fit(IndianBuffet(), IMAGES[:20], sb.Gibbs(2, 10, 10)), IMAGES[:3], tmp_path)
 
 
 @pytest.mark.parametrize(

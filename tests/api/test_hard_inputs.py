@@ -12,6 +12,8 @@ from stickbreak.models import Categorical, DPMixture, Gaussian, NegativeBinomial
 from support import blob_labels, two_blobs
 
 both = pytest.mark.parametrize("method", [None, "svi"])
+briefly = pytest.mark.parametrize("method", [sb.Gibbs(draws=250), "svi"], ids=["gibbs", "svi"])
+"""Where the default would go on to its budget of draws. The starts, the warm-up and the prior are still the default."""
 
 
 def labels(data, method, model=None):
@@ -48,7 +50,7 @@ def test_units_and_offsets_change_only_the_jacobian(blobs, fitted, request):
         np.testing.assert_allclose(fit.log_predictive(data) + log_jacobian, plain.log_predictive(blobs), atol=0.05)
 
 
-@both
+@briefly
 def test_constant_column(blobs, method):
     assert labels(blobs.assign(weight=5.0), method) == blob_labels().tolist()
 
@@ -70,7 +72,7 @@ def test_many_rounded_values_stay_one_cluster():
     np.testing.assert_allclose(fit.log_predictive([0, 0.5, 3]), stats.norm(0, 2).logpdf([0, 0.5, 3]), atol=0.08)
 
 
-@both
+@briefly
 @pytest.mark.parametrize("shape", [(1, 2), (6, 20)])
 def test_one_row_and_more_columns_than_rows(shape, method, tmp_path):
     values = np.random.default_rng(0).normal(size=shape)
@@ -101,7 +103,7 @@ def test_one_blob(method):
     assert not any(labels(np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 120), method))
 
 
-@both
+@briefly
 def test_sixty_clusters(method):
     rng = np.random.default_rng(0)
     truth = np.repeat(np.arange(60), 15)
@@ -133,7 +135,9 @@ def test_mixed_columns():
         }
     )
     frame.iloc[::10, 2] = None
-    fit = sb.fit(DPMixture(Product({"x": Gaussian(), "visits": Poisson(), "colour": Categorical()})), frame)
+    fit = sb.fit(
+        DPMixture(Product({"x": Gaussian(), "visits": Poisson(), "colour": Categorical()})), frame, sb.Gibbs(2, 300)
+    )
     assert adjusted_rand_score(fit.labels, group) > 0.9
     second = fit.clusters().set_index(["cluster", "parameter", "column"])["mean"].loc[1]
     np.testing.assert_allclose(second["mean", "visits"], frame["visits"][group == 1].mean(), rtol=0.05)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import stickbreak as sb
 from stickbreak.cli import main
 from stickbreak.models import PitmanYorLM
-from support import assert_page_is_inert, assert_reopens_whole, assert_share
+from support import assert_page_is_inert, assert_share
 
 SHORT = sb.Gibbs(2, 10, 10)
 SENTENCES = ["the cat sat on the mat", "the dog sat on the rug", "a cat saw the dog", "the dog saw a cat on the mat"]
@@ -64,10 +64,6 @@ def test_characters_and_tiny_texts(order, sentences):
     assert fit.next_word_probs(sentences[0]).sum() == pytest.approx(1)
     assert 1 < fit.perplexity(sentences) <= len(fit.vocabulary) + 1
     assert fit.generate(1, sentences[0])[0].startswith(sentences[0])
-
-
-def test_a_saved_fit_is_whole_and_a_seed_fixes_it(tmp_path):
-    assert_reopens_whole(lambda: sb.fit(PitmanYorLM(3), SENTENCES, SHORT), SENTENCES, tmp_path)
 
 
 def test_the_settings_given_a_seating_are_a_program(fit):

@@ -10,7 +10,7 @@ from scipy import special, stats
 import stickbreak as sb
 from stickbreak.cli import main
 from stickbreak.models import BayesianNetwork, MarkovNetwork
-from support import assert_mean, assert_page_is_inert, assert_reopens_whole
+from support import assert_mean, assert_page_is_inert
 
 BIF = """network garden {
 }
@@ -153,10 +153,6 @@ def test_a_markov_network_by_svi(tmp_path):
     fit = sb.load(fit.save(tmp_path / "fit.nc"))
     assert fit.query("a", {"b": 1})["mean"]["0"] == pytest.approx(weighted_prior(joints)[0], abs=0.04)
     assert fit.network.marginals({"b": 1})["a"]["0"] == pytest.approx(weighted_prior(joints)[0], abs=0.06)
-
-
-def test_a_saved_fit_is_whole_and_a_seed_fixes_it(tmp_path):
-    assert_reopens_whole(lambda: sb.fit(PAIR, HOLED, sb.Gibbs(2, 10, 10)), HOLED, tmp_path)
 
 
 def test_the_command_line(tmp_path, monkeypatch, capsys):

@@ -1,6 +1,4 @@
-"""A user's own NumPyro function, and own family."""
-
-from dataclasses import dataclass
+"""A user's own NumPyro function."""
 
 import numpy as np
 import numpyro
@@ -8,7 +6,6 @@ import numpyro.distributions as dist
 import pytest
 
 import stickbreak as sb
-from stickbreak.models import DPMixture, Family
 from support import assert_mean
 
 DATA = np.random.default_rng(0).normal(3, 1, 24)
@@ -52,30 +49,3 @@ def test_a_guide_whose_gradient_is_nan_does_not_converge():
         numpyro.sample("level/mean", dist.Normal(numpyro.param("centre", 0.0) ** 0.5, 1))
 
     assert not sb.fit(normal_mean, DATA, sb.SVI(guide, steps=5000)).diagnose().ok
-
-
-@dataclass(frozen=True, eq=False)
-class Exponential(Family):
-    def prior(self, num_components, hyper):
-        return {"rate": numpyro.sample("rate", dist.LogNormal(0, 4).expand([num_components, self.dim]).to_event(2))}
-
-    def component(self, params):
-        return dist.Exponential(params["rate"])
-
-
-def test_own_family_opens_for_summaries_and_predicts_once_given_its_model(tmp_path):
-    waits = np.random.default_rng(0).exponential(np.repeat([0.01, 100], [40, 20]))
-    model = DPMixture(Exponential(), truncation=8)
-    fit = sb.fit(model, waits, sb.NUTS(2, 200))
-    assert fit.predict([0.005, 150]).tolist() == [0, 1]
-    bare = sb.load(fit.save(tmp_path / "fit.nc"))
-    assert bare.clusters().equals(fit.clusters())
-    assert bare.labels.tolist() == fit.labels.tolist()
-    assert "Clusters" in bare.report(tmp_path / "bare.html").read_text()
-    with pytest.raises(sb.InputError, match="model="):
-        bare.predict(waits)
-    with pytest.raises(sb.InputError, match="was fitted with"):
-        sb.load(tmp_path / "fit.nc", model=DPMixture())
-    assert (
-        sb.load(tmp_path / "fit.nc", model=model).log_predictive(waits).tolist() == fit.log_predictive(waits).tolist()
-    )

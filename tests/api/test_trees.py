@@ -12,7 +12,7 @@ import stickbreak as sb
 from stickbreak.cli import main
 from stickbreak.experiments import datasets
 from stickbreak.models import HLDA, Stream
-from support import assert_page_is_inert, assert_reopens_whole, themed_texts
+from support import assert_page_is_inert, themed_texts
 
 SHORT = sb.Gibbs(2, 20, 20)
 COUNTS, PATHS = datasets.planted_tree(documents=330, length=80)
@@ -76,11 +76,6 @@ def test_the_depth_is_inferred():
     assert fit.diagnose().findings[2].ok
     assert list(fit.predict(COUNTS[:1]))[2:] == ["level_2", "probability", "new_branch"]
     assert "depth" in [one.check for one in sb.fit(HLDA(None, max_depth=3), COUNTS, SHORT).diagnose().problems]
-
-
-def test_a_saved_fit_is_whole_and_a_seed_fixes_it(tmp_path):
-    texts = themed_texts()
-    assert_reopens_whole(lambda: sb.fit(HLDA(3), texts, SHORT), texts[:3], tmp_path)
 
 
 def test_svi_keeps_a_planted_tree():

@@ -1,0 +1,1 @@
+"""Simulation-based calibration (Talts, Betancourt, Simpson, Vehtari and Gelman, 2018)."""
