@@ -135,7 +135,7 @@ def _settled(
     program: TreeProgram, corpus: Corpus, state: TreeState, rng: np.random.Generator, progress: Progress
 ) -> TreeChain:
     """Topics take shape before the settings are learned, which would otherwise blur them."""
-    chain, steps = TreeChain(program, corpus, state, rng), int(np.clip(3e6 // corpus.num_tokens, 6, 30))
+    chain, steps = TreeChain(program, corpus, state, rng), int(np.clip(1.5e6 // corpus.num_tokens, 6, 30))
     for _ in range(2 * steps):
         chain.sweep_levels()
     for _ in range(3):
