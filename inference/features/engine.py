@@ -99,6 +99,8 @@ class FeatureEngine(ProgramEngine):
 
     def advance(self, chain: FeatureChain) -> None:
         for _ in range(min(2, self._sweeps)):
+            if self.program.binary and "signal" in self.program.learned:  # not in the search, which it would freeze
+                chain.rescale()
             chain.step(-(-self._sweeps // 2))
 
     @cached_property

@@ -74,6 +74,12 @@ def _unmixed(cells: Float[NDArray, "N D"], most: int, rng: np.random.Generator) 
     return has
 
 
+def _scaled(values: Float[NDArray, "N D"]) -> Float[NDArray, "N D"]:
+    """Columns of unit spread about 0, which is also what empty cells get."""
+    centred = np.nan_to_num(values - np.nanmean(values, 0))
+    return np.asarray(centred / np.maximum(centred.std(0), 1e-30))
+
+
 class _Search:
     """A chain that keeps only the changes that raise its score."""
 
@@ -106,10 +112,9 @@ class _Search:
             if chain.state.has[:, feature].any():
                 self.offer(feature, False)
 
-    def unmix(self, fewer: bool = False) -> bool:
-        """Binary cells' hidden values follow the features there are, so a spare one shows unless `fewer` are sought."""
-        chain, size, used = self.chain, self.chain.program.truncation, int(self.chain.state.has.any(0).sum())
-        has = _unmixed(chain.hidden_cells(), max(used - 1, 0) if fewer else min(size, 2 * used), chain.rng)
+    def unmix(self, cells: Float[NDArray, "N D"]) -> bool:
+        chain, size = self.chain, self.chain.program.truncation
+        has = _unmixed(cells, min(size, 2 * int(chain.state.has.any(0).sum())), chain.rng)
         return self.offer(slice(None), np.pad(has, ((0, 0), (0, size - has.shape[1]))), 4 * _SETTLING_STEPS)
 
 
@@ -120,6 +125,9 @@ def start(
     search.offer(0, False)
     for turn in range(_TURNS):
         search.grow_and_prune()
-        if not any([search.unmix(), search.unmix(), program.binary and search.unmix(fewer=True)]) and turn:
+        gains = [search.unmix(search.chain.hidden_cells()) for _ in range(2)]
+        if program.binary:  # hidden values follow the features found so far, and these do not
+            gains.append(search.unmix(_scaled(values)))
+        if not any(gains) and turn:
             break
     return search.chain.state

@@ -106,7 +106,7 @@ class FeatureChain:
             return float(np.nansum(special.log_ndtr((2 * self.values - 1) * means)))
         return -float(np.nansum(((self.values - means) / noise) ** 2 / 2 + np.log(np.sqrt(2 * np.pi) * noise)))
 
-    def _rescale(self) -> None:
+    def rescale(self) -> None:
         """Stretch the signal and the weights together. Given the cells' hidden values, each holds the other fast."""
         state, log_factor = self.state, self.rng.normal(0, 10 ** self.rng.uniform(-1.5, 0.3))
         moved = state._replace(signal=state.signal * np.exp(log_factor), weights=state.weights * np.exp(log_factor))
@@ -117,8 +117,6 @@ class FeatureChain:
                 self.state = moved
 
     def step(self, sweeps: int = 1) -> None:
-        if self.program.binary and "signal" in self.program.learned:
-            self._rescale()
         state, rng, (rows, width), size = self.state, self.rng, self.values.shape, len(self.state.weights)
         has, cells = np.ones((rows, size), np.uint8), self.hidden_cells()
         has[:, :-1] = state.has
