@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(shell find api models inference experiments -type f -not -path '*/__pycache__/*' | sort)
 
-.PHONY: demo test lint bench install
+.PHONY: demo test test-all lint bench install
 
 demo: install
 	$(BIN)/stickbreak demo -o results/demo
 
 # Each worker takes a run of neighbouring tests, which mostly share their compiled code.
 test: install
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not long"
+
+test-all: install
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: install

@@ -119,6 +119,7 @@ def test_predictive_checks_pass_a_good_model_and_flag_a_bad_one(gibbs, blobs):
     assert one_round_cluster.set_index("statistic").loc["correlation with 1", "p_value"] == 0
 
 
+@pytest.mark.long
 def test_reweighted_sensitivity_matches_a_refit(gibbs, svi, blobs):
     table = gibbs.prior_sensitivity()
     halved = sb.fit(DPMixture(concentration=gamma_prior(2, 4)), blobs).idata.posterior["num_clusters"]

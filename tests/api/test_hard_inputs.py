@@ -12,8 +12,7 @@ from stickbreak.models import Categorical, DPMixture, Gaussian, NegativeBinomial
 from support import blob_labels, two_blobs
 
 both = pytest.mark.parametrize("method", [None, "svi"])
-briefly = pytest.mark.parametrize("method", [sb.Gibbs(draws=250), "svi"], ids=["gibbs", "svi"])
-"""Where the default would go on to its budget of draws. The starts, the warm-up and the prior are still the default."""
+both_at_length = pytest.mark.parametrize("method", [pytest.param(None, marks=pytest.mark.long), "svi"])
 
 
 def labels(data, method, model=None):
@@ -41,7 +40,7 @@ def test_rows_that_could_belong_anywhere_neither_merge_clusters_nor_form_their_o
     assert np.median(fit.uncertainty[::3]) > 0.3
 
 
-@pytest.mark.parametrize("fitted", ["gibbs", "svi"])
+@pytest.mark.parametrize("fitted", [pytest.param("gibbs", marks=pytest.mark.long), "svi"])
 def test_units_and_offsets_change_only_the_jacobian(blobs, fitted, request):
     plain, converted = request.getfixturevalue(fitted), blobs * [1e-6, 1e9] + [0, 1e9]
     for data, log_jacobian in ((converted, np.log(1e3)), (blobs + 1e9, 0)):
@@ -50,7 +49,7 @@ def test_units_and_offsets_change_only_the_jacobian(blobs, fitted, request):
         np.testing.assert_allclose(fit.log_predictive(data) + log_jacobian, plain.log_predictive(blobs), atol=0.05)
 
 
-@briefly
+@both_at_length
 def test_constant_column(blobs, method):
     assert labels(blobs.assign(weight=5.0), method) == blob_labels().tolist()
 
@@ -72,7 +71,7 @@ def test_many_rounded_values_stay_one_cluster():
     np.testing.assert_allclose(fit.log_predictive([0, 0.5, 3]), stats.norm(0, 2).logpdf([0, 0.5, 3]), atol=0.08)
 
 
-@briefly
+@both_at_length
 @pytest.mark.parametrize("shape", [(1, 2), (6, 20)])
 def test_one_row_and_more_columns_than_rows(shape, method, tmp_path):
     values = np.random.default_rng(0).normal(size=shape)
@@ -92,7 +91,7 @@ def test_very_tight_cluster(method):
     assert labels(np.r_[values, tight], method) == [*blob_labels(99), *[2] * 21]
 
 
-@both
+@both_at_length
 @pytest.mark.parametrize("outlier", [(100, 2000), (1e9, -1e9)])
 def test_far_outlier(blobs, outlier, method):
     assert labels(np.r_[blobs, [outlier]], method) == [*blob_labels(), 2]
@@ -103,7 +102,7 @@ def test_one_blob(method):
     assert not any(labels(np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 120), method))
 
 
-@briefly
+@both_at_length
 def test_sixty_clusters(method):
     rng = np.random.default_rng(0)
     truth = np.repeat(np.arange(60), 15)
@@ -145,6 +144,7 @@ def test_mixed_columns():
     assert set(fit.simulate(50)["colour"]) == {"red", "blue"}
 
 
+@pytest.mark.long
 def test_families_that_are_not_conjugate_default_to_nuts():
     rng = np.random.default_rng(0)
     group = blob_labels()

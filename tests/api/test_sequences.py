@@ -139,6 +139,7 @@ def test_command_line_by_svi_agrees_on_the_states(fit, tmp_path, monkeypatch, ca
     assert table.loc[["switch_rate", "mean_log_likelihood"], "shift"].abs().max() < 1
 
 
+@pytest.mark.long
 def test_alternation_is_two_states_and_the_forecast_continues_it():
     fit = sb.fit(InfiniteHMM(), [0, 1] * 50, sb.Gibbs(2, 200))
     assert fit.labels.tolist() == [0, 1] * 50
@@ -184,6 +185,7 @@ def test_autoregressive_states_that_differ_only_in_how_they_move():
     assert abs(fit.forecast(data=half_seen)["median"][0] - 50 - 20 * turns[0][0, 0]) < 3 < abs(last[0] - 20)
 
 
+@pytest.mark.long
 def test_long_data_with_states_that_overlap_and_show_only_by_lasting():
     rng = np.random.default_rng(0)
     states = (np.arange(24_000) % 1000 >= 600).astype(int)
@@ -193,6 +195,7 @@ def test_long_data_with_states_that_overlap_and_show_only_by_lasting():
     assert np.mean(fit.labels == states) > 0.95
 
 
+@pytest.mark.long
 def test_an_autoguide_for_a_family_that_is_not_conjugate_starts_from_the_seeded_states():
     frame, states = three_levels()
     model = HMM(3, StudentT(), sequence="run", time="t")

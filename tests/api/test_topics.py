@@ -101,6 +101,7 @@ def test_topics_found_in_noise_are_unstable_and_the_diagnosis_says_so():
     assert f" 0 of {fit.num_topics} topics" in fit.diagnose().problems[-1].message
 
 
+@pytest.mark.long
 def test_svi_finds_a_topic_that_its_start_did_not_see():
     texts = [*themed_texts(500) * 16, "quagga okapi tapir " * 10]
     for seed in range(3):  # the start sees a quarter of the documents

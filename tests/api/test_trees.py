@@ -69,6 +69,7 @@ def test_one_leaf_with_most_documents_does_not_take_over_its_ancestors():
         assert adjusted_rand_score([leaf[:level] for leaf in leaves], fit.paths[:, level]) == 1
 
 
+@pytest.mark.long
 def test_the_depth_is_inferred():
     fit = sb.fit(HLDA(None, max_depth=5), COUNTS, SHORT)
     assert (fit.depth, np.median(fit.idata.posterior["num_levels"])) == (3, 3)
@@ -78,6 +79,7 @@ def test_the_depth_is_inferred():
     assert "depth" in [one.check for one in sb.fit(HLDA(None, max_depth=3), COUNTS, SHORT).diagnose().problems]
 
 
+@pytest.mark.long
 def test_svi_keeps_a_planted_tree():
     counts, paths = datasets.planted_tree((3,), documents=30, length=40)
     fit = sb.fit(HLDA(2, smoothing=0.1), counts, sb.SVI(steps=250, draws=40))

@@ -48,8 +48,14 @@ def weighted_densities(fit, points):
     return (weight * stats.norm.pdf(points, mean, sd)).reshape(2, -1, len(points), weight.shape[-1])
 
 
-@pytest.mark.parametrize("concentration", [0.1, 1.0, 5.0])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("method", "concentration"),
+    [
+        pytest.param(method, value, marks=[pytest.mark.long] * (method == "nuts without moves" and value != 1))
+        for method in METHODS
+        for value in (0.1, 1.0, 5.0)
+    ],
+)
 def test_matches_enumeration_of_every_partition(method, concentration):
     fit = sb.fit(DPMixture(Gaussian(**PRIOR), concentration, truncation=64), ROWS, METHODS[method])
     assert bool(fit.info["moves"]) == (method != "nuts without moves")
@@ -141,7 +147,7 @@ def test_geweke_simulating_data_between_steps_keeps_the_prior(family, trajectori
             assert_mean(chain[name][:, entry] ** power, expected.mean(), stats.sem(expected), name)
 
 
-@pytest.mark.parametrize(("concentration", "draws"), [(0.01, 1000), (100.0, 500)])
+@pytest.mark.parametrize(("concentration", "draws"), [(0.01, 1000), pytest.param(100.0, 500, marks=pytest.mark.long)])
 def test_extreme_concentrations_with_the_truncation_left_to_grow(concentration, draws):
     fit = sb.fit(DPMixture(Gaussian(**PRIOR), concentration), ROWS, sb.Gibbs(2, draws))
     count = exact(concentration)[0]
@@ -150,6 +156,7 @@ def test_extreme_concentrations_with_the_truncation_left_to_grow(concentration, 
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.long
 def test_splits_find_the_clusters_of_large_data_from_a_single_one():
     """A component drawn from the prior has no chance against 20,000 rows in 8 dimensions."""
     rng = np.random.default_rng(0)

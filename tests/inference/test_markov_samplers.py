@@ -53,7 +53,7 @@ def enumerated(states, infinite, size=20_000):
     [
         (InfiniteHMM(Gaussian(**PRIOR), truncation=4), sb.Gibbs(2, 4000)),
         (InfiniteHMM(Gaussian(**PRIOR), truncation=4), sb.NUTS(2, 2500, moves=False)),
-        (HMM(3, Gaussian(**PRIOR)), sb.Gibbs(2, 4000)),
+        pytest.param(HMM(3, Gaussian(**PRIOR)), sb.Gibbs(2, 4000), marks=pytest.mark.long),
     ],
     ids=["gibbs", "nuts without moves", "finite"],
 )
