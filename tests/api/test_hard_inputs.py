@@ -134,9 +134,7 @@ def test_mixed_columns():
         }
     )
     frame.iloc[::10, 2] = None
-    fit = sb.fit(
-        DPMixture(Product({"x": Gaussian(), "visits": Poisson(), "colour": Categorical()})), frame, sb.Gibbs(2, 300)
-    )
+    fit = sb.fit(DPMixture(Product({"x": Gaussian(), "visits": Poisson(), "colour": Categorical()})), frame)
     assert adjusted_rand_score(fit.labels, group) > 0.9
     second = fit.clusters().set_index(["cluster", "parameter", "column"])["mean"].loc[1]
     np.testing.assert_allclose(second["mean", "visits"], frame["visits"][group == 1].mean(), rtol=0.05)
