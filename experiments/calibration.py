@@ -31,12 +31,14 @@ class Study(NamedTuple):
 
 
 def studies() -> dict[str, Study]:
-    """Default priors on small data, where the prior's whole range is met. Each sampler has one short chain."""
+    """Default priors on small data, where the prior's whole range is met. Each sampler has one chain."""
     rng = np.random.default_rng(0)
     rows, counts = rng.normal(size=(40, 2)), rng.multinomial(15, np.ones(10) / 10, 12)
     gibbs, nuts, svi = sb.Gibbs(1, 95, 40), sb.NUTS(1, 95, 40), sb.SVI(draws=100, restarts=1)
     generic = sb.NUTS(1, 190, 150)
     every: list[Method] = [gibbs, nuts, svi]
+    # On 180 tokens a topic model's concentrations take some 30 draws to forget, so ranked draws lie further apart.
+    patient: list[Method] = [sb.Gibbs(1, 760, 200), sb.NUTS(1, 285, 100), svi]
     cases = pd.DataFrame(rng.integers(2, size=(40, 3)), columns=list("abc")).mask(rng.random((40, 3)) < 0.25)
     states = dict.fromkeys("abc", 2)
     sentences = [[(word, str(rng.choice(["A", "B"]))) for word in rng.choice(list("xyz"), 5)] for _ in range(8)]
@@ -44,9 +46,9 @@ def studies() -> dict[str, Study]:
     return {
         "mixture": Study(models.DPMixture(truncation=12), rows, every),
         "hdp-mixture": Study(models.HDPMixture(truncation=8), np.split(rows[:, 0], 4), every),
-        "hdp": Study(models.HDP(truncation=8), counts, every),
-        "lda": Study(models.LDA(3), counts, every),
-        "hlda": Study(models.HLDA(2, branches=8), counts, every),
+        "hdp": Study(models.HDP(truncation=24), counts, patient),
+        "lda": Study(models.LDA(3), counts, patient),
+        "hlda": Study(models.HLDA(2, branches=8), counts, patient),
         "infinite-hmm": Study(models.InfiniteHMM(truncation=6), series, every),
         "hmm": Study(models.HMM(3), series, every),
         "crf": Study(models.LinearChainCRF("U:%x[0,0]\nB", pairs="all"), sentences, [generic, svi]),

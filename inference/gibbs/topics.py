@@ -24,6 +24,7 @@ from stickbreak.models.topics import TopicProgram
 
 _SETTLING_SWEEPS = 10
 _FIRST_DOC_CONCENTRATION = 20.0
+_FEW_TOPICS = 16
 
 
 class Shared(NamedTuple):
@@ -121,7 +122,8 @@ class Chain:
         """
         topics = program.truncation
         if program.has_sticks:
-            topics = int(np.clip(2 * np.sqrt(corpus.num_tokens), 1, max(1, topics // 3)))
+            room = max(topics // 3, min(topics - 1, _FEW_TOPICS), 1)
+            topics = int(np.clip(2 * np.sqrt(corpus.num_tokens), 1, room))
         labels = np.full(corpus.num_tokens, UNASSIGNED, np.int16)
         chain = cls(program, corpus, labels, first_shared(program, topics, len(corpus.words)), rng)
         chain.step(_SETTLING_SWEEPS)
