@@ -1,3 +1,3 @@
-from stickbreak.cli import main
+from stickbreak.cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

@@ -1,6 +1,5 @@
 """What the fits of mixtures and hidden Markov models share."""
 
-from abc import abstractmethod
 from typing import Any, Generic, TypeVar
 
 import pandas as pd
@@ -13,33 +12,18 @@ from stickbreak.inference.posterior import Arrays, Posterior
 from stickbreak.inference.workers import Progress
 from stickbreak.models.base import InputError, NDArray, require_count
 from stickbreak.models.table import Schema
-from stickbreak.results import NO_MODEL, POINTWISE_CELLS, Fit, Run
+from stickbreak.results import NO_MODEL, POINTWISE_CELLS, ModelFit, Run
 
 Model = TypeVar("Model", bound=inference.Model)
 Data = TypeVar("Data", bound=inference.Data)
 
 
-class ComponentFit(Fit, Generic[Model, Data]):
+class ComponentFit(ModelFit[Model], Generic[Model, Data]):
     def __init__(
         self, run: Run, schema: Schema, values: Float[NDArray, "N D"], model: Model | None, prepared: Data | None
     ) -> None:
-        super().__init__(run)
-        self.schema, self.values, self._model, self._prepared = schema, values, model, prepared
-
-    @abstractmethod
-    def attach(self, model: Model) -> None:
-        """Give a loaded fit the model that its file could not hold."""
-
-    @property
-    def has_model(self) -> bool:
-        """False for a file made with the user's own family or prior, until it is loaded with `model=`."""
-        return self._prepared is not None
-
-    @property
-    def model(self) -> Model:
-        if self._model is None:
-            raise InputError(NO_MODEL)
-        return self._model
+        super().__init__(run, model)
+        self.schema, self.values, self._prepared = schema, values, prepared
 
     @property
     def prepared(self) -> Data:
@@ -80,21 +64,7 @@ class ComponentFit(Fit, Generic[Model, Data]):
         return {"log_density": ["probe"], "obs": ["row", "column"]}, coords
 
     def _is_small(self) -> bool:
-        return self.has_model and self._kept_draws * len(self.values) <= POINTWISE_CELLS
-
-    def _with_log_likelihood(self, log_densities: Float[NDArray, "S n"], rows: NDArray) -> xr.DataTree:
-        """The tree of the draws that have states, with these rows' log densities under each."""
-        chains, draws = self.run.posterior.states["counts"].shape[:2]
-        tree, coords = (
-            self.to_tree(self.run.posterior.stride),
-            {"chain": range(chains), "draw": range(draws), "row": rows},
-        )
-        tree["log_likelihood"] = xr.Dataset({"obs": (tuple(coords), log_densities.reshape(chains, draws, -1))}, coords)
-        return tree
-
-    @property
-    def _kept_draws(self) -> int:
-        return self.run.posterior.states["counts"][..., 0].size
+        return self.has_model and self.run.posterior.num_states * len(self.values) <= POINTWISE_CELLS
 
     def _extended(self, draws: int, progress: Progress) -> Posterior:
         return inference.extend(self.model, self.prepared, self.run.method, self.run.posterior, draws, progress)

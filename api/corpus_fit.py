@@ -23,7 +23,7 @@ from stickbreak.models.base import InputError, NDArray, require_count
 from stickbreak.models.corpus import Corpus
 from stickbreak.models.topics import CorpusModel
 from stickbreak.models.vocabulary import Vocabulary
-from stickbreak.results import NO_MODEL, POINTWISE_CELLS, Fit, Run, fingerprint, require_dense
+from stickbreak.results import POINTWISE_CELLS, ModelFit, Run, fingerprint, require_dense
 
 Model = TypeVar("Model", bound=CorpusModel)
 Predicting = TypeVar("Predicting", Predictor, TreePredictor)
@@ -50,7 +50,7 @@ def corpus_fingerprint(corpus: Corpus) -> str:
     return fingerprint([fingerprint((block.indptr, block.indices, block.data)) for block in corpus.blocks()])
 
 
-class CorpusFit(Fit, Generic[Model, Predicting]):
+class CorpusFit(ModelFit[Model], Generic[Model, Predicting]):
     quantity_words: ClassVar[Mapping[str, str]] = {
         "log_probability": "probability of words",
         "effective_topics": "effective number of topics",
@@ -60,25 +60,14 @@ class CorpusFit(Fit, Generic[Model, Predicting]):
     }
 
     def __init__(self, run: Run, lexicon: Lexicon, corpus: Corpus | None, model: Model | None) -> None:
-        super().__init__(run)
-        self.lexicon, self._corpus, self._model = lexicon, corpus, model
+        super().__init__(run, model)
+        self.lexicon, self._corpus = lexicon, corpus
 
     def attach(self, model: Model) -> None:
-        """Give a loaded fit the model that its file could not hold."""
         self._model, self.lexicon = model, self.lexicon._replace(options=model.vocabulary)
 
     def attach_documents(self, corpus: Corpus) -> None:
         self._corpus = corpus
-
-    @property
-    def has_model(self) -> bool:
-        return self._model is not None
-
-    @property
-    def model(self) -> Model:
-        if self._model is None:
-            raise InputError(NO_MODEL)
-        return self._model
 
     @property
     def has_documents(self) -> bool:

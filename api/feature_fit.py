@@ -20,9 +20,9 @@ from stickbreak.inference.sweeping import run as inference
 from stickbreak.inference.topics import alignment
 from stickbreak.inference.topics.modes import explain_modes
 from stickbreak.inference.workers import Progress, in_parallel
-from stickbreak.models.base import InputError, NDArray, require_count
+from stickbreak.models.base import NDArray, require_count
 from stickbreak.models.buffet import IndianBuffet, Matrix, Parameters
-from stickbreak.results import NO_MODEL, Fit, Run, require_dense
+from stickbreak.results import ModelFit, Run, require_dense
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,7 +33,7 @@ _PREDICTING_DRAWS, _SCORED_ROWS = 40, 500
 _SMALL_POINTWISE_CELLS = 200_000
 
 
-class FeatureFit(Fit):
+class FeatureFit(ModelFit[IndianBuffet]):
     """Features are numbered from 0, commonest first. They are those that last through most of some chain."""
 
     quantity_words: ClassVar[Mapping[str, str]] = {
@@ -45,8 +45,8 @@ class FeatureFit(Fit):
     }
 
     def __init__(self, run: Run, matrix: Matrix, model: IndianBuffet | None) -> None:
-        super().__init__(run)
-        self.matrix, self.model = matrix, model
+        super().__init__(run, model)
+        self.matrix = matrix
 
     @property
     def columns(self) -> list[str]:
@@ -219,7 +219,5 @@ class FeatureFit(Fit):
         return self._with_pointwise(self._log_likelihood(self.matrix.values, self.run.posterior.num_states), "row")
 
     def _extended(self, draws: int, progress: Progress) -> Posterior:
-        if self.model is None:
-            raise InputError(NO_MODEL)
         engine = FeatureEngine(self.model, self.matrix, self.info["truncation"], self.info["summed"])
         return inference.extend(engine, self.run.method, self.run.posterior, draws, progress)

@@ -46,6 +46,8 @@ from stickbreak.tagger_fit import Fitted, TaggerFit, sentences_fingerprint
 from stickbreak.topic_fit import TopicFit
 from stickbreak.tree_fit import TreeFit
 
+_OURS = DPMixture | MarkovModel | CorpusModel | tagging.Tagger | PitmanYorLM | IndianBuffet | LearnableNetwork
+
 
 class _Options(TypedDict, total=False):
     seed: int
@@ -132,8 +134,7 @@ def fit(
     require_count("seed", seed, 0)
     chosen = None if method is None else resolve(method)
     require_model(model)
-    ours = isinstance(model, DPMixture | MarkovModel | CorpusModel | tagging.Tagger | PitmanYorLM | IndianBuffet)
-    ours = (ours or isinstance(model, LearnableNetwork)) and not isinstance(data, Seating)
+    ours = isinstance(model, _OURS) and not isinstance(data, Seating)
     if isinstance(chosen, MAP) and not isinstance(model, tagging.Tagger):
         raise InputError("only taggers have the method 'map'; use 'nuts', 'svi' or 'gibbs'")
     if ours and invariants is not None:

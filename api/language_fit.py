@@ -19,13 +19,13 @@ from stickbreak.inference.workers import Progress
 from stickbreak.models.base import InputError, NDArray, require_count
 from stickbreak.models.language import PitmanYorLM, Seating
 from stickbreak.models.ngrams import END, START, NGrams, cut, tokenised
-from stickbreak.results import NO_MODEL, Fit, Run
+from stickbreak.results import ModelFit, Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class LanguageFit(Fit):
+class LanguageFit(ModelFit[PitmanYorLM]):
     """Level k holds the contexts of k tokens. Predictions are averaged over seatings."""
 
     quantity_words: ClassVar[Mapping[str, str]] = {
@@ -34,8 +34,8 @@ class LanguageFit(Fit):
     }
 
     def __init__(self, run: Run, ngrams: NGrams, unit: str, model: PitmanYorLM | None) -> None:
-        super().__init__(run)
-        self.ngrams, self.unit, self.model = ngrams, unit, model
+        super().__init__(run, model)
+        self.ngrams, self.unit = ngrams, unit
 
     @property
     def vocabulary(self) -> list[str]:
@@ -167,7 +167,5 @@ class LanguageFit(Fit):
         raise InputError("a seating has no pointwise log-likelihood; score held-out sentences with log_predictive()")
 
     def _extended(self, draws: int, progress: Progress) -> Posterior:
-        if self.model is None:
-            raise InputError(NO_MODEL)
         engine = LanguageEngine(self.model.program(), self.ngrams)
         return inference.extend(engine, self.run.method, self.run.posterior, draws, progress)

@@ -195,9 +195,8 @@ class MixtureFit(ComponentFit[DPMixture, PreparedMixture]):
 
     def _pointwise_tree(self) -> xr.DataTree:
         posterior, rows = self.run.posterior, self.prepared.informative
-        tree = self._with_log_likelihood(
-            self._predictor(self._kept_draws).at(rows).log_densities(self.values[rows]), rows
-        )
+        log_densities = self._predictor(posterior.num_states).at(rows).log_densities(self.values[rows])
+        tree = self._with_pointwise(log_densities, "row", rows)
         if self.values.size * checks.REPLICATES <= POINTWISE_CELLS:
             copies = checks.replicate(self.prepared, posterior, len(self.values))[1][None]
             axes = {

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 import arviz_base
 import jax
@@ -30,6 +30,7 @@ POINTWISE_CELLS = 2e7
 """The largest draws-by-rows array that is built without being asked for."""
 MAX_DENSE_CELLS = 1e9
 NO_MODEL = "this fit has its own family or prior: open the file with load(path, model=...)"
+Model = TypeVar("Model")
 
 
 @dataclass(frozen=True)
@@ -141,11 +142,12 @@ class Fit(ABC):
         tree["posterior"].attrs.update(inference_library="stickbreak", method=self.method, info=json.dumps(self.info))
         return tree
 
-    def _with_pointwise(self, log_likelihood: Float[NDArray, "S N"], unit: str) -> xr.DataTree:
-        """The draws whose states were kept, with the log-likelihood under each."""
+    def _with_pointwise(self, log_likelihood: Float[NDArray, "S N"], unit: str, names: Any = None) -> xr.DataTree:
+        """The draws whose states were kept, with the log-likelihood under each. `names` label its columns."""
         tree = self.to_tree(self.run.posterior.stride)
         pointwise = log_likelihood.reshape(self.run.posterior.shape[0], -1, log_likelihood.shape[1])
         coords = dict(zip(("chain", "draw", unit), map(range, pointwise.shape), strict=True))
+        coords |= {} if names is None else {unit: names}
         tree["log_likelihood"] = xr.Dataset({"obs": (tuple(coords), pointwise)}, coords)
         return tree
 
@@ -217,3 +219,25 @@ class Fit(ABC):
 
     @abstractmethod
     def _extended(self, draws: int, progress: Progress) -> Posterior: ...
+
+
+class ModelFit(Fit, Generic[Model]):
+    """A fit of one of our models, which a file cannot hold if it has the user's own code in it."""
+
+    def __init__(self, run: Run, model: Model | None) -> None:
+        super().__init__(run)
+        self._model = model
+
+    def attach(self, model: Model) -> None:
+        """Give a loaded fit the model that its file could not hold."""
+        self._model = model
+
+    @property
+    def has_model(self) -> bool:
+        return self._model is not None
+
+    @property
+    def model(self) -> Model:
+        if self._model is None:
+            raise InputError(NO_MODEL)
+        return self._model

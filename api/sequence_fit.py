@@ -253,9 +253,9 @@ class SequenceFit(ComponentFit[MarkovModel, PreparedMarkov]):
         return {"obs": self.layout.by_row(self.values)}
 
     def _pointwise_tree(self) -> xr.DataTree:
-        series = self.prepared.series
-        drawn = [one[series.scored] for one in self._predictor(self._kept_draws).log_densities(series)]
-        return self._with_log_likelihood(np.array(drawn), self.layout.rows[series.scored])
+        series, predictor = self.prepared.series, self._predictor(self.run.posterior.num_states)
+        drawn = [one[series.scored] for one in predictor.log_densities(series)]
+        return self._with_pointwise(np.array(drawn), "row", self.layout.rows[series.scored])
 
 
 def _outlook(drawn: Float[NDArray, "P h"], levels: tuple[str, ...], prob: float) -> dict[str, NDArray]:

@@ -32,7 +32,7 @@ from stickbreak.models.tagging.sentences import (
     with_labels,
 )
 from stickbreak.models.tagging.weights import Prepared, WeightIndex
-from stickbreak.results import NO_MODEL, POINTWISE_CELLS, FilePath, Fit, Run, fingerprint, require_probability
+from stickbreak.results import POINTWISE_CELLS, FilePath, Fit, ModelFit, Run, fingerprint, require_probability
 
 MOST_PATHS = 10_000
 _TOKENS_AT_ONCE = 250_000
@@ -78,7 +78,7 @@ class Assessment(NamedTuple):
     marginals: Float[NDArray, "N K"]
 
 
-class TaggerFit(Fit):
+class TaggerFit(ModelFit[tagging.Tagger]):
     """Methods take a list of sentences in the form of the fitted ones, and give one result for each.
 
     `given` has a list for each sentence, with a label, a set of labels or None for each token.
@@ -91,8 +91,8 @@ class TaggerFit(Fit):
     }
 
     def __init__(self, run: Run, index: WeightIndex, fitted: Fitted, model: tagging.Tagger | None) -> None:
-        super().__init__(run)
-        self.index, self.fitted, self.model = index, fitted, model
+        super().__init__(run, model)
+        self.index, self.fitted = index, fitted
 
     @property
     def labels(self) -> tuple[Label, ...]:
@@ -265,10 +265,9 @@ class TaggerFit(Fit):
     def _extended(self, draws: int, progress: Progress) -> Posterior:
         if self.method == "map":
             raise InputError("a point estimate has no draws to extend; fit with method='svi' or 'nuts'")
-        if self.model is None and tagging.uses_program(self.run.method):
-            raise InputError(NO_MODEL)
+        model = self.model if tagging.uses_program(self.run.method) else self._model
         prepared = self.index.prepare(self.fitted.sentences)
-        return tagging.extend(self.model, prepared, self.run.method, self.run.posterior, draws, progress)
+        return tagging.extend(model, prepared, self.run.method, self.run.posterior, draws, progress)
 
 
 def require_paths(name: str, count: Any) -> None:

@@ -1,5 +1,6 @@
 """The `stickbreak` command. Results go to standard output, and progress and errors to standard error."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -27,3 +28,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("stickbreak: error:", " ".join(message.splitlines()), file=sys.stderr)
         return 1
     return 0
+
+
+def program() -> int:
+    """`main` in a process of its own, which spends seconds less on looking for garbage among the libraries' objects."""
+    gc.set_threshold(50_000, 20, 50)
+    status = main()
+    gc.freeze()
+    return status

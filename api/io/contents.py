@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from stickbreak.component_fit import ComponentFit
 from stickbreak.corpus_fit import CorpusFit, Lexicon, corpus_fingerprint
 from stickbreak.feature_fit import FeatureFit
 from stickbreak.function_fit import FunctionFit
@@ -37,7 +36,7 @@ from stickbreak.models.tagging.attributes import Macro, Rule
 from stickbreak.models.tagging.sentences import Sentences, objects
 from stickbreak.models.tagging.weights import WeightIndex
 from stickbreak.network_fit import NetworkFit
-from stickbreak.results import Fit, Run, fingerprint
+from stickbreak.results import Fit, ModelFit, Run, fingerprint
 from stickbreak.sequence_fit import SequenceFit
 from stickbreak.tagger_fit import Fitted, TaggerFit
 from stickbreak.topic_fit import TopicFit
@@ -56,10 +55,10 @@ def contents(fit: Fit) -> tuple[dict[str, Any], dict[str, Arrays]]:
             "order": fit.ngrams.order,
             "unit": fit.unit,
             "column": fit.ngrams.column,
-        } | _specs(model=fit.model)
+        } | _model_spec(fit)
         return {"language": own}, {"sentences": {"tokens": fit.ngrams.tokens}}
     if isinstance(fit, FeatureFit):
-        own = {"schema": asdict(fit.matrix.schema), "binary": fit.matrix.binary} | _specs(model=fit.model)
+        own = {"schema": asdict(fit.matrix.schema), "binary": fit.matrix.binary} | _model_spec(fit)
         units = {"origin": fit.matrix.origin, "scale": fit.matrix.scale}
         return {"buffet": own}, {"units": units, "alignment": fit.alignment._asdict()}
     if isinstance(fit, TaggerFit):
@@ -85,6 +84,10 @@ def _specs(**objects: Any) -> dict[str, Any]:
         return {}
 
 
+def _model_spec(fit: ModelFit[Any]) -> dict[str, Any]:
+    return _specs(model=fit.model) if fit.has_model else {}
+
+
 def _topic_contents(fit: CorpusFit[Any, Any]) -> tuple[dict[str, Any], dict[str, Arrays]]:
     saved = fit.lexicon._asdict()
     options, arrays = saved.pop("options"), {"frequencies": saved.pop("frequencies")}
@@ -104,7 +107,7 @@ def _tagger_contents(fit: TaggerFit) -> tuple[dict[str, Any], dict[str, Arrays]]
     """Its text is too long for the header, so it is an array of JSON bytes."""
     index, kept = fit.index, fit.fitted.sentences
     saved = {"labels": index.labels, "rules": index.rules, "kind": kept.kind, "fields": kept.fields}
-    saved |= {"sizes": fit.fitted[1:3]} | (_specs(model=fit.model) if fit.model else {})
+    saved |= {"sizes": fit.fitted[1:3]} | _model_spec(fit)
     labels = [
         sorted(label, key=index.labels.index) if isinstance(label, frozenset) else label
         for label in kept.known_labels()
@@ -233,16 +236,12 @@ def reunite(fit: Fit, model: Any, data: Any, invariants: Invariants) -> Fit:
         return FunctionFit(fit.run, fit.observed, function)
     if model is not None and repr(model) != fit.run.model_name:
         raise InputError(f"the file was fitted with {fit.run.model_name}, not {model!r}")
-    if isinstance(fit, ComponentFit) and model is not None and not fit.has_model:
+    # A topic model's file holds the model without its tokeniser.
+    if isinstance(fit, ModelFit) and model is not None and (isinstance(fit, CorpusFit) or not fit.has_model):
         fit.attach(model)
-    if isinstance(fit, TaggerFit | LanguageFit | FeatureFit):
-        fit.model = fit.model or model
-    if isinstance(fit, CorpusFit):
-        if model is not None:
-            fit.attach(model)
-        if data is not None and not fit.has_documents:
-            corpus = fit.lexicon.options.build(data)
-            if corpus_fingerprint(corpus) != fit.run.data_fingerprint:
-                raise InputError("these are not the documents that were fitted")
-            fit.attach_documents(corpus)
+    if isinstance(fit, CorpusFit) and data is not None and not fit.has_documents:
+        corpus = fit.lexicon.options.build(data)
+        if corpus_fingerprint(corpus) != fit.run.data_fingerprint:
+            raise InputError("these are not the documents that were fitted")
+        fit.attach_documents(corpus)
     return fit

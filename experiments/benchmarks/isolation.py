@@ -2,11 +2,11 @@
 
 import multiprocessing
 import os
-import resource
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, TypeVar
 from unittest import mock
 
@@ -27,8 +27,8 @@ def fresh(work: Callable[..., Result], *arguments: Any, devices: int = 1, numba_
 
 
 def peak_gigabytes() -> float:
-    """This process's peak resident memory, on Linux."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    """This process's peak resident memory, on Linux. `getrusage` would count its parent's too."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1e6
 
 
 def timed(work: Callable[[], Result]) -> tuple[Result, float]:

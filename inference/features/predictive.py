@@ -9,7 +9,7 @@ from scipy import special
 
 from stickbreak.inference.gibbs.buffet import cell_kinds
 from stickbreak.inference.gibbs.features import next_uniform, row_score
-from stickbreak.inference.gibbs.word_lists import kernel
+from stickbreak.inference.native import kernel
 from stickbreak.models.base import NDArray
 from stickbreak.models.buffet import Parameters
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Float, Int
 
-from stickbreak.inference.gibbs.word_lists import inner, kernel, uniform
+from stickbreak.inference.native import inner, kernel, uniform
 from stickbreak.models.base import NDArray
 from stickbreak.models.random import GOLDEN
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from stickbreak.inference.gibbs.word_lists import ONE, add_one, find, inner, take_one, uniform
+from stickbreak.inference.gibbs.word_lists import ONE, add_one, find, take_one
+from stickbreak.inference.native import inner, uniform
 from stickbreak.models.base import NDArray
 from stickbreak.models.random import GOLDEN
 

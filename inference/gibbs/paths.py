@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from stickbreak.inference.gibbs.word_lists import WordTopics, add_one, find, inner, kernel, take_one, uniform
+from stickbreak.inference.gibbs.word_lists import WordTopics, add_one, find, take_one
+from stickbreak.inference.native import inner, kernel, uniform
 from stickbreak.models.base import NDArray
 from stickbreak.models.corpus import Tokens
 from stickbreak.models.random import GOLDEN

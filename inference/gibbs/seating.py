@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from stickbreak.inference.gibbs.scalars import lattice_step, log_scale_prior
-from stickbreak.inference.gibbs.word_lists import inner, kernel, uniform
+from stickbreak.inference.native import inner, kernel, uniform
 from stickbreak.models.base import NDArray
 from stickbreak.models.language import LanguageProgram, Seating
 from stickbreak.models.ngrams import Dishes, NGrams

@@ -12,7 +12,8 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from stickbreak.inference.gibbs import jumps
-from stickbreak.inference.gibbs.word_lists import STRIDE, WordTopics, add_one, find, kernel, take_one, uniform
+from stickbreak.inference.gibbs.word_lists import STRIDE, WordTopics, add_one, find, take_one
+from stickbreak.inference.native import kernel, uniform
 from stickbreak.models.base import NDArray
 from stickbreak.models.corpus import Tokens
 from stickbreak.models.random import GOLDEN

@@ -3,33 +3,19 @@
 Indices are unsigned throughout, which spares Numba's test for negative ones.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
-import numba
 import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
+from stickbreak.inference.native import inner
 from stickbreak.models.base import NDArray
 
 STRIDE = 4
 """Lists are read this many entries at a time, past their end, since a loop of uneven length is mispredicted."""
 ONE = np.uint64(1)
 _EMPTY = 1e-9
-
-
-def inner(function: Callable[..., Any]) -> Any:
-    """For a function that only compiled code calls. It allocates nothing, so it need not count references.
-
-    Numba's cache of the caller does not notice edits to it.
-    """
-    return numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)(function)
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """For a compiled function that Python calls, and that is given all the memory it needs."""
-    return numba.njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=False)(function)
 
 
 class WordTopics(NamedTuple):
@@ -55,14 +41,6 @@ class WordTopics(NamedTuple):
     def row(self, word: int) -> Float[NDArray, "T"]:
         span = slice(self.starts[word], self.starts[word] + self.sizes[word])
         return np.bincount(self.topics[span], self.counts[span], len(self.totals))
-
-
-@inner
-def uniform(seed: Any) -> Any:
-    """SplitMix64. Successive seeds are `GOLDEN` apart."""
-    first = (seed ^ (seed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    second = (first ^ (first >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64(second >> np.uint64(11)) * 2.0**-53
 
 
 @inner

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.special import logsumexp, softmax
 
 from stickbreak.inference.gibbs.nested import compact, level_counts, node_counts, parents_of
-from stickbreak.inference.gibbs.word_lists import kernel, uniform
+from stickbreak.inference.native import kernel, uniform
 from stickbreak.inference.posterior import Posterior, spread
 from stickbreak.inference.svi.restarts import origins
 from stickbreak.inference.topics.predictive import Documents
