@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 from numpyro import handlers
 
 from stickbreak.inference import chains
 from stickbreak.inference.methods import NUTS, SVI, Gibbs, Method
+from stickbreak.inference.networks import whitening
 from stickbreak.inference.networks.engine import TableEngine
 from stickbreak.inference.networks.invariants import Probes
 from stickbreak.inference.nuts.generic import GenericNUTS
@@ -16,7 +19,7 @@ from stickbreak.inference.sweeping import run as sweeping
 from stickbreak.inference.workers import Progress
 from stickbreak.models.base import InputError, NDArray, Sites, float64
 from stickbreak.models.networks.junction import UNSEEN
-from stickbreak.models.networks.kinds import BayesianNetwork, LearnableNetwork
+from stickbreak.models.networks.kinds import BayesianNetwork, LearnableNetwork, MarkovNetwork
 from stickbreak.models.networks.likelihood import Cases
 
 _NUTS_PLAN = chains.Plan(200, 200, 3200)
@@ -50,8 +53,21 @@ class _Program:
     def __call__(self, _: object) -> None:
         self.network(self.cases)
 
-    def nuts(self, method: NUTS) -> GenericNUTS:
-        return GenericNUTS(self, (None,), method, self.record, self.probes.info(), _NUTS_PLAN, self.probes.added)
+    def nuts(self, method: NUTS, whitened: bool) -> GenericNUTS:
+        info = self.probes.info() | {"whitened": whitened}
+        if not whitened:
+            return GenericNUTS(self, (None,), method, self.record, info, _NUTS_PLAN, self.probes.added)
+        assert isinstance(self.network, MarkovNetwork)
+        factor = whitening.covariance_factor(self.network, self.cases)
+
+        def model() -> None:
+            free = numpyro.sample("free", dist.ImproperUniform(dist.constraints.real, (), factor.shape[:1]))
+            handlers.condition(self, {"log_entries": factor @ free})(None)
+
+        def record(sites: Sites) -> Draw:
+            return self.record({"log_entries": factor @ sites["free"]})
+
+        return GenericNUTS(model, (), method, record, info, _NUTS_PLAN, self.probes.added)
 
     def optimiser(self, method: SVI) -> autoguide.Optimiser:
         """A guide of the user's own is called with the data."""
@@ -67,7 +83,8 @@ def fit(network: LearnableNetwork, cases: Cases, method: Method, seed: int, prog
     program, rng = _Program(network, cases), np.random.default_rng(seed)
     with float64():
         if isinstance(method, NUTS):
-            sampler = program.nuts(method)
+            small = network.factors.starts[-1] <= whitening.MOST_ENTRIES
+            sampler = program.nuts(method, isinstance(network, MarkovNetwork) and bool(small))
             return chains.sample(sampler, sampler.start(method.chains or chains.DEFAULT_CHAINS, rng), progress)
         if isinstance(method, SVI):
             runs = program.optimiser(method).restarts(method.restarts or 2, program.probes.info(), rng, progress)
@@ -83,7 +100,7 @@ def extend(
     program = _Program(network, cases)
     with float64():
         if isinstance(method, NUTS):
-            return program.nuts(method).extend(earlier, draws, progress)
+            return program.nuts(method, earlier.info.get("whitened", False)).extend(earlier, draws, progress)
         if isinstance(method, SVI):
 
             def sampler_of(leaves: Sequence[NDArray]) -> restarts.Sample:

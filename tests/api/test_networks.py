@@ -9,6 +9,7 @@ from scipy import special, stats
 
 import stickbreak as sb
 from stickbreak.cli import main
+from stickbreak.inference.networks.whitening import covariance_factor
 from stickbreak.models import BayesianNetwork, MarkovNetwork
 from support import assert_mean, assert_page_is_inert
 
@@ -146,11 +147,22 @@ def test_incomplete_cases_against_importance_sampling(method):
     assert fit.predict(HOLED)["a"]["0"][[0, 3]].tolist() == pytest.approx([1, 0])
 
 
-def test_a_markov_network_by_svi(tmp_path):
+def test_the_coordinates_of_a_markov_network_follow_its_information():
+    network, counts = MarkovNetwork({"a": 2, "b": 3}, {("b", "a"): None}, scale=2), np.array([5, 90, 30, 0, 60, 15])
+    cases = network.prepare(
+        pd.DataFrame({"b": np.repeat([0, 0, 1, 1, 2, 2], counts), "a": np.tile([0, 1], 3).repeat(counts)})
+    )
+    information = np.diag(counts) - np.outer(counts, counts) / counts.sum() + np.eye(6) / 4
+    factor = covariance_factor(network, cases)
+    np.testing.assert_allclose(factor @ information @ factor.T, np.eye(6), atol=1e-9)
+
+
+@pytest.mark.parametrize("method", [sb.SVI("full"), sb.NUTS(2, 400, 100)], ids=["svi", "nuts"])
+def test_a_markov_network(tmp_path, method):
     """Its posterior here is close to a normal one, so the full guide is nearly exact."""
     joints = special.softmax(np.random.default_rng(0).normal(size=(200_000, 2, 2)), (1, 2))
-    fit = sb.fit(MarkovNetwork({"a": 2, "b": 2}, {("a", "b"): None}), HOLED, sb.SVI("full"))
-    fit = sb.load(fit.save(tmp_path / "fit.nc"))
+    fit = sb.fit(MarkovNetwork({"a": 2, "b": 2}, {("a", "b"): None}), HOLED, method)
+    fit = sb.load(fit.save(tmp_path / "fit.nc")).extend()
     assert fit.query("a", {"b": 1})["mean"]["0"] == pytest.approx(weighted_prior(joints)[0], abs=0.04)
     assert fit.network.marginals({"b": 1})["a"]["0"] == pytest.approx(weighted_prior(joints)[0], abs=0.06)
 
