@@ -90,7 +90,8 @@ class LanguageFit(ModelFit[PitmanYorLM]):
 
     def predict(self, new: Any) -> list[str]:
         """The likeliest token after each of these contexts."""
-        return [str(self.next_word_probs(context).idxmax()) for context in ([new] if isinstance(new, str) else new)]
+        contexts = (self.ngrams.numbered(self._context(one)) for one in ([new] if isinstance(new, str) else new))
+        return [self.ngrams.words[self.predictor.next_word_probs(context).argmax()] for context in contexts]
 
     def sentence_table(self, new: Any) -> pd.DataFrame:
         """Each sentence's scored tokens with its end, its unseen ones, its log probability and its perplexity."""

@@ -24,6 +24,7 @@ from stickbreak.models.sticks import draw_log_weights
 MAX_NODES = 65_000
 """The words' lists number nodes in 16 bits."""
 _TABULATED = 2**13
+_SPARE_NODES = 3
 
 
 class TreeState(NamedTuple):
@@ -69,6 +70,18 @@ def node_counts(corpus: Corpus, paths: Int[NDArray, "D L"], levels: Int[NDArray,
     return tally(corpus.tokens.words, paths[corpus.tokens.documents, levels], (len(corpus.words), nodes))
 
 
+def _exchange_score(corpus: Corpus, state: TreeState, pair: list[int]) -> float:
+    """The terms of the log density that change when these two levels trade their tokens and settings."""
+    tokens, size, tails = corpus.tokens, len(corpus.words), np.logaddexp.accumulate(state.log_levels[::-1])
+    total = (LEVEL_CONCENTRATION - 1) * tails[0] - tails[1:].sum()
+    for level in pair:
+        own = state.levels == level
+        nodes = state.paths[tokens.documents[own], level].astype(int)
+        cells, totals = (np.unique(keys, return_counts=True)[1] for keys in (nodes * size + tokens.words[own], nodes))
+        total += word_log_evidence(cells, totals, state.smoothing[level], size)
+    return float(total)
+
+
 @jax.jit
 def redraw_settings(program: TreeProgram, own: TreeState, by_level: Array, restaurants: Array, seed: Array) -> Any:
     """`restaurants` has the tables and the rates of the concentrations and then of the smoothings.
@@ -95,8 +108,11 @@ class TreeChain:
     """A corpus with a path for every document and a level for every token. Steps change it in place."""
 
     def __init__(self, program: TreeProgram, corpus: Corpus, state: TreeState, rng: np.random.Generator) -> None:
-        self.program, self.corpus, self.settings, self.rng = program, corpus, state, rng
-        depth = program.depth
+        self.program, self.corpus, self.rng = program, corpus, rng
+        self._load(state)
+
+    def _load(self, state: TreeState) -> None:
+        self.settings, corpus, depth = state, self.corpus, self.program.depth
         room = [1, *[min(len(corpus), MAX_NODES // (depth - 1))] * (depth - 1)]
         firsts = np.cumsum([0, *room])
         paths = renumbered(state.paths) + firsts[:-1]
@@ -141,6 +157,21 @@ class TreeChain:
                     f"a level of the tree is over its limit of {MAX_NODES // (depth - 1):,} nodes; use fewer levels, "
                     "or fix a larger smoothing or a smaller concentration"
                 ) from None
+
+    def exchange_levels(self) -> None:
+        """Offer two neighbouring levels each other's tokens and settings.
+
+        Where nodes have mostly one child, either level could hold a topic, and tokens cannot cross one by one.
+        """
+        upper, order = int(self.rng.integers(self.program.depth - 1)), np.arange(self.program.depth, dtype=np.uint8)
+        pair = [upper, upper + 1]
+        above, below = np.add.reduceat(self.tree.documents[:-1] > 0, self.tree.firsts[:-1])[pair]
+        if below > above + _SPARE_NODES:  # the paths stay, so the way back is offered just as often
+            return
+        order[pair], old = pair[::-1], self.state
+        new = old._replace(levels=order[old.levels], smoothing=old.smoothing[order], log_levels=old.log_levels[order])
+        if -self.rng.exponential() < _exchange_score(self.corpus, new, pair) - _exchange_score(self.corpus, old, pair):
+            self._load(new)
 
     def redraw_settings(self) -> None:
         """Nodes, documents and topics are all restaurants."""

@@ -60,7 +60,7 @@ class TreeEngine(ProgramEngine):
 
     def info(self) -> dict[str, Any]:
         sticks = {"branches": list(self.branches), "truncation": max(self.branches)} if self.branches else {}
-        moves = ["collapsed sweeps", "move subtrees"]
+        moves = ["collapsed sweeps", "move subtrees"] + ["exchange levels"] * bool(self.model.depth)
         return (
             {"depth": self.program.depth, "sweeps_per_draw": self._sweeps, "moves": moves}
             | sticks
@@ -101,6 +101,8 @@ class TreeEngine(ProgramEngine):
 
     def advance(self, chain: TreeChain) -> None:
         chain.step(self._sweeps)
+        if self.model.depth:  # an inferred depth keeps its unused levels last
+            chain.exchange_levels()
 
     @cached_property
     def _probes(self) -> Probes:
