@@ -68,7 +68,7 @@ class Calibration:
         verdict = f"The rank test {'passes' if self.ok else 'fails'} on {self.fits['replication'].nunique()} data sets."
         return f"{self.table.to_string(float_format='{:.3f}'.format, index_names=False)}\n\n{verdict}"
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Each quantity's ranks under each method, against the band in which uniform ones stay."""
         from matplotlib import pyplot
 

@@ -45,7 +45,7 @@ class Comparison:
         tables = (table.to_string(float_format="{:.3f}".format, index_names=False) for table in (shown, self.scores))
         return "\n\n".join([f"Reference: {next(iter(self.fits))}", *tables, self.verdict])
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Each quantity's shift and width against the tolerances."""
         from matplotlib import pyplot
 

@@ -1,6 +1,6 @@
 """What the fits of mixtures and hidden Markov models share."""
 
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import pandas as pd
 import xarray as xr
@@ -14,11 +14,8 @@ from stickbreak.models.base import InputError, NDArray, require_count
 from stickbreak.models.table import Schema
 from stickbreak.results import NO_MODEL, POINTWISE_CELLS, ModelFit, Run
 
-Model = TypeVar("Model", bound=inference.Model)
-Data = TypeVar("Data", bound=inference.Data)
 
-
-class ComponentFit(ModelFit[Model], Generic[Model, Data]):
+class ComponentFit[Model: inference.Model, Data: inference.Data](ModelFit[Model]):
     def __init__(
         self, run: Run, schema: Schema, values: Float[NDArray, "N D"], model: Model | None, prepared: Data | None
     ) -> None:

@@ -4,7 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,8 +25,6 @@ from stickbreak.models.topics import CorpusModel
 from stickbreak.models.vocabulary import Vocabulary
 from stickbreak.results import POINTWISE_CELLS, ModelFit, Run, fingerprint, require_dense
 
-Model = TypeVar("Model", bound=CorpusModel)
-Predicting = TypeVar("Predicting", Predictor, TreePredictor)
 _SCORED_DOCUMENTS, _SCORED_TOKENS, _SCORING_DRAWS = 100, 1000, 200
 
 
@@ -42,7 +40,7 @@ class Lexicon(NamedTuple):
     options: Vocabulary
 
     @classmethod
-    def of(cls, corpus: Corpus, options: Vocabulary) -> "Lexicon":
+    def of(cls, corpus: Corpus, options: Vocabulary) -> Lexicon:
         return cls(corpus.words, corpus.named, corpus.frequencies, len(corpus), corpus.dropped, corpus.column, options)
 
 
@@ -50,7 +48,7 @@ def corpus_fingerprint(corpus: Corpus) -> str:
     return fingerprint([fingerprint((block.indptr, block.indices, block.data)) for block in corpus.blocks()])
 
 
-class CorpusFit(ModelFit[Model], Generic[Model, Predicting]):
+class CorpusFit[Model: CorpusModel, Predicting: (Predictor, TreePredictor)](ModelFit[Model]):
     quantity_words: ClassVar[Mapping[str, str]] = {
         "log_probability": "probability of words",
         "effective_topics": "effective number of topics",
@@ -187,7 +185,7 @@ class CorpusFit(ModelFit[Model], Generic[Model, Predicting]):
             raise InputError(f"relevance must be from 0 to 1, not {relevance}")
         counts = self._counts
         ranking = counts.data / self.lexicon.frequencies[counts.indices] ** (1 - relevance)
-        spans = map(slice, counts.indptr, counts.indptr[1:])
+        spans = map(slice, counts.indptr, counts.indptr[1:], strict=False)
         return [counts.indices[span][np.argsort(-ranking[span], kind="stable")[:count]] for span in spans]
 
     def top_words(self, count: int = 10, relevance: float = 1.0) -> list[list[str]]:

@@ -62,7 +62,7 @@ class FeatureFit(ModelFit[IndianBuffet]):
     def _spaced(self, most: int) -> tuple[list[Parameters], Int[NDArray, "S N B"], Int[NDArray, "S"]]:
         """Draws, their packed features and their chains."""
         states, positions = self.run.posterior.spaced_states(most)
-        draws = list(map(Parameters, *(states[name] for name in Parameters._fields)))
+        draws = list(map(Parameters, *(states[name] for name in Parameters._fields), strict=True))
         if self.matrix.binary:
             for at, own in enumerate(draws):
                 draws[at], states["has"][at] = oriented(own, states["has"][at])
@@ -74,7 +74,7 @@ class FeatureFit(ModelFit[IndianBuffet]):
         return self._spaced(len(saved.matches) if saved else int(np.clip(2e7 / self.matrix.values.size, 40, 400)))
 
     def _has(self) -> Iterator[Int[NDArray, "N T"]]:
-        return map(unpacked, self._draws[1], self._draws[0])
+        return map(unpacked, self._draws[1], self._draws[0], strict=True)
 
     @cached_property
     def alignment(self) -> alignment.Alignment:
@@ -188,7 +188,7 @@ class FeatureFit(ModelFit[IndianBuffet]):
             total = sum(found.means for found in self._infer_new(new, fill=True)) / len(self._predicting)
         return np.asarray(self.matrix.origin + self.matrix.scale * total)
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The features' weights, as images where the columns are the pixels of a square."""
         from matplotlib import pyplot
 

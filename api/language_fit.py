@@ -143,7 +143,7 @@ class LanguageFit(ModelFit[PitmanYorLM]):
             )
         return sentences
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Each level's discount and strength."""
         from matplotlib import pyplot
 

@@ -149,7 +149,7 @@ class MixtureFit(ComponentFit[DPMixture, PreparedMixture]):
             lambda prepared: inference.fit(self.model, prepared, self.run.method, self.run.seed, Progress()),
         )
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The data with the predictive density and its band, column by column."""
         from matplotlib import pyplot
 

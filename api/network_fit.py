@@ -124,7 +124,7 @@ class NetworkFit(Fit):
         each = self._log_likelihood(self.model.prepare(new), 4 * _PREDICTING_DRAWS)
         return np.asarray(logsumexp(each, 0) - np.log(len(each)))
 
-    def plot(self, evidence: Mapping[Any, Any] | None = None) -> "Figure":
+    def plot(self, evidence: Mapping[Any, Any] | None = None) -> Figure:
         """The graph, with the marginals' means and 90% intervals."""
         from matplotlib import pyplot
 

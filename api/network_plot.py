@@ -17,7 +17,7 @@ def as_table(network: Network, marginals: Marginals) -> pd.DataFrame:
     )
 
 
-def plot_network(network: Network, evidence: Mapping[Any, Any] | None = None, method: str = "exact") -> "Figure":
+def plot_network(network: Network, evidence: Mapping[Any, Any] | None = None, method: str = "exact") -> Figure:
     """The graph, with the marginals given the evidence where the network has tables."""
     from matplotlib import pyplot
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Self
 
 import arviz_base
 import jax
@@ -25,12 +25,11 @@ from stickbreak.inference.workers import Progress
 from stickbreak.models.base import InputError, NDArray, require_count
 from stickbreak.progress import progress_bar
 
-FilePath: TypeAlias = str | PathLike[str]
+type FilePath = str | PathLike[str]
 POINTWISE_CELLS = 2e7
 """The largest draws-by-rows array that is built without being asked for."""
 MAX_DENSE_CELLS = 1e9
 NO_MODEL = "this fit has its own family or prior: open the file with load(path, model=...)"
-Model = TypeVar("Model")
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ def require_dense(rows: int, columns: float, advice: str) -> None:
         )
 
 
-def approximation(fit: "Fit") -> int:
+def approximation(fit: Fit) -> int:
     """Sorts samplers before SVI, and that before point estimates."""
     return {"svi": 1, "map": 2}.get(fit.method, 0)
 
@@ -196,7 +195,7 @@ class Fit(ABC):
 
         return write_fit_report(self, path)
 
-    def further_scores(self, fits: Sequence["Fit"], held_out: Any) -> list[dict[str, float]]:
+    def further_scores(self, fits: Sequence[Fit], held_out: Any) -> list[dict[str, float]]:
         """More columns of a comparison's scores, for fits of which this is the first."""
         return [{} for _ in fits]
 
@@ -221,7 +220,7 @@ class Fit(ABC):
     def _extended(self, draws: int, progress: Progress) -> Posterior: ...
 
 
-class ModelFit(Fit, Generic[Model]):
+class ModelFit[Model](Fit):
     """A fit of one of our models, which a file cannot hold if it has the user's own code in it."""
 
     def __init__(self, run: Run, model: Model | None) -> None:

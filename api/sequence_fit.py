@@ -210,7 +210,7 @@ class SequenceFit(ComponentFit[MarkovModel, PreparedMarkov]):
         starts = np.arange(length) == 0
         return self.schema.decode(predictor.simulate(starts, self.prepared.template(like, starts), rng)[0])
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The series coloured by state, with each step's uncertainty and probability of a change."""
         from matplotlib import pyplot
 

@@ -93,7 +93,7 @@ class TopicFit(CorpusFit[TopicModel, Predictor]):
             "start_index": 0,
         }
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The heaviest topics with their words and stability."""
         from matplotlib import pyplot
 

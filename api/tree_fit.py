@@ -143,7 +143,7 @@ class TreeFit(CorpusFit[HLDA, TreePredictor]):
             chosen |= line if len(chosen) + len(line) <= most else set()
         return np.array(sorted(chosen))
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """The tree with its words."""
         from matplotlib import pyplot
 

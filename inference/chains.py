@@ -27,7 +27,7 @@ class Plan:
     draws: int
     budget: int
 
-    def obeying(self, method: NUTS | Gibbs) -> "Plan":
+    def obeying(self, method: NUTS | Gibbs) -> Plan:
         warmup = self.warmup if method.warmup is None else method.warmup
         return Plan(warmup, method.draws or self.draws, method.draws or self.budget)
 
@@ -55,7 +55,7 @@ class Sampler(ABC):
     @abstractmethod
     def info(self) -> dict[str, Any]: ...
 
-    def enlarged(self, posterior: Posterior, states: list[Any]) -> "tuple[Sampler, list[Any]] | None":
+    def enlarged(self, posterior: Posterior, states: list[Any]) -> tuple[Sampler, list[Any]] | None:
         """A sampler and states with a larger truncation, when this one binds and may grow."""
         return None
 

@@ -9,14 +9,13 @@ import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from stickbreak.models.base import NDArray
 
-Tree = TypeVar("Tree")
 _WORTH_KEEPING = 1 / 60
 """Finished work is saved if it took this share of the time between checkpoints."""
 
@@ -45,7 +44,7 @@ def _arrays(tree: Any) -> list[NDArray]:
     ]
 
 
-def _rebuilt(like: Tree, arrays: list[NDArray]) -> Tree:
+def _rebuilt[Tree](like: Tree, arrays: list[NDArray]) -> Tree:
     """Leaves keep their kind but may change shape. A random generator is set in place."""
 
     def leaf(old: Any, array: NDArray) -> Any:
@@ -68,7 +67,7 @@ def _name(tree: Any) -> str:
     return digest.hexdigest()[:32]
 
 
-class Loop(Generic[Tree]):
+class Loop[Tree]:
     """`snapshot` gives all that changes from one turn to the next, and `context` whatever else decides the end."""
 
     def __init__(self, store: Store | None, snapshot: Callable[[], Tree], *context: Any) -> None:
@@ -90,7 +89,7 @@ class Loop(Generic[Tree]):
         return None
 
 
-def remembered(store: Store | None, compute: Callable[[], Tree], like: Callable[[], Tree], inputs: Any) -> Tree:
+def remembered[Tree](store: Store | None, compute: Callable[[], Tree], like: Callable[[], Tree], inputs: Any) -> Tree:
     """The saved result for these inputs, or a new one."""
     if not store:
         return compute()

@@ -3,20 +3,19 @@
 import hashlib
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import Jaxpr, jaxpr_as_fun
 
 from stickbreak.inference.workers import uses_handlers
 
-Result = TypeVar("Result")
 _KEPT_PROGRAMS = 32
 
 
-def evaluated(traced: ClosedJaxpr, constants: Any, shapes: Any, arguments: Any) -> Any:
+def evaluated(traced: Jaxpr, constants: Any, shapes: Any, arguments: Any) -> Any:
     """What a traced function gives for these constants and arguments, in the structure of `shapes`."""
-    outputs = jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(*jax.tree.leaves(arguments))
+    outputs = jaxpr_as_fun(traced.with_consts(constants))(*jax.tree.leaves(arguments))
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
@@ -25,7 +24,7 @@ def _holder(digest: bytes) -> list[Any]:
     return []
 
 
-def _lifted(function: Callable[..., Result], arguments: Any) -> Callable[[Any], Result]:
+def _lifted[Result](function: Callable[..., Result], arguments: Any) -> Callable[[Any], Result]:
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     flat_shapes, layout = jax.tree.flatten(shapes)
     constants = jax.device_put(traced.consts)
@@ -39,7 +38,7 @@ def _lifted(function: Callable[..., Result], arguments: Any) -> Callable[[Any], 
     return lambda arguments: jax.tree.unflatten(layout, holder[0](constants, jax.tree.leaves(arguments)))
 
 
-def shared_jit(function: Callable[..., Result]) -> Callable[..., Result]:
+def shared_jit[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """Like `jax.jit`, but the arrays that `function` closes over become arguments of the compiled code. Another
     function that differs only in those arrays is traced, and then runs the same code."""
     lifted: dict[Any, Callable[[Any], Result]] = {}

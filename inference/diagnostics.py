@@ -101,7 +101,7 @@ def diagnose(posterior: Posterior) -> Diagnosis:
     return Diagnosis(tuple(findings))
 
 
-def _finding(check: str, ok: bool, fact: str, trouble: str) -> Finding:
+def _finding(check: str, ok: bool | np.bool, fact: str, trouble: str) -> Finding:
     return Finding(check, bool(ok), fact if ok else f"{fact} {trouble}")
 
 

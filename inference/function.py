@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from stickbreak.inference.svi import autoguide, restarts
 from stickbreak.inference.workers import Progress
 from stickbreak.models.base import InputError, Sites
 
-Invariants: TypeAlias = Sequence[str] | Callable[[Sites], Sites] | None
+type Invariants = Sequence[str] | Callable[[Sites], Sites] | None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ SciPy's has no such penalty, and at this size its bookkeeping takes as long as a
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -15,7 +15,7 @@ from stickbreak.inference.checkpoints import Loop
 from stickbreak.inference.workers import Progress
 from stickbreak.models.base import NDArray
 
-Vector: TypeAlias = Float[NDArray, "D"]
+type Vector = Float[NDArray, "D"]
 _HISTORY_BYTES = 2**27
 PERIOD = 10
 _SUFFICIENT = 1e-4
@@ -100,6 +100,6 @@ def minimise(
         values.append(value)
         if saved := loop.turn(step + 1 == budget or converged()):
             point, gradient, values = saved[0], saved[1], saved[2].tolist()
-            pairs = deque(map(_Pair, saved[3], saved[4], saved[5].tolist()), pairs.maxlen)
+            pairs = deque(map(_Pair, saved[3], saved[4], saved[5].tolist(), strict=True), pairs.maxlen)
         progress.advance(len(values) - 1 - step)
     return Optimum(point, values[-1], step, converged())

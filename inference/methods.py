@@ -2,7 +2,7 @@
 
 import reprlib
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 from stickbreak.models.base import InputError, require_positive, settle_count
 
@@ -86,7 +86,7 @@ class MAP:
         require_positive("tolerance", self.tolerance)
 
 
-Method: TypeAlias = NUTS | Gibbs | SVI | MAP
+Method = NUTS | Gibbs | SVI | MAP
 METHODS: dict[str, type[Method]] = {method.name: method for method in (NUTS, SVI, Gibbs, MAP)}
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from stickbreak.models.base import NDArray
 
-Arrays: TypeAlias = dict[str, NDArray]
+type Arrays = dict[str, NDArray]
 STATE_BYTES = 2**27
 SAMPLERS = ("nuts", "gibbs")
 

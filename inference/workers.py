@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
 import jax
 from threadpoolctl import threadpool_limits
@@ -13,14 +12,10 @@ from threadpoolctl import threadpool_limits
 from stickbreak.inference.checkpoints import Store
 from stickbreak.models.sharding import is_sharded
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Arguments = ParamSpec("Arguments")
-
 _HANDLER_LOCK = threading.RLock()
 
 
-def uses_handlers(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def uses_handlers[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """NumPyro has one handler stack for all threads, so they take turns. Under `jax.jit` only tracing waits."""
 
     @wraps(function)
@@ -46,7 +41,9 @@ class Progress:
             raise CancelledError
 
 
-def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], progress: Progress) -> list[Result]:
+def in_parallel[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], progress: Progress
+) -> list[Result]:
     """Apply `work` on threads, since compiled code releases the interpreter. Results keep their order."""
     if is_sharded():  # all devices must meet the sums in one order
         return list(map(work, items))

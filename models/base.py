@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,8 @@ import numpy as np
 import psutil
 from jaxtyping import Array, Float
 
-NDArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-Sites: TypeAlias = dict[str, Array]
+type NDArray = np.ndarray[Any, np.dtype[Any]]
+type Sites = dict[str, Array]
 """Values by NumPyro site name."""
 
 

@@ -44,7 +44,7 @@ def bag_counts(bags: Sequence[Sequence[tuple[int, float]]]) -> sparse.csr_array:
     """A matrix, yet to be checked, from each document's (word number, count) pairs."""
     try:
         words, counts = np.array([(word, count) for bag in bags for word, count in bag], float).reshape(-1, 2).T
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("counts must be a matrix, or (word number, count) pairs for each document") from None
     if not np.all((words >= 0) & (words < MAX_WORDS) & (words == np.floor(words))):
         raise InputError(f"words must be whole numbers below {MAX_WORDS:,}")
@@ -153,11 +153,11 @@ class Corpus:
     def __repr__(self) -> str:
         return f"<Corpus of {len(self):,} documents, {self.num_tokens:,} tokens and {len(self.words):,} words>"
 
-    def __getitem__(self, documents: Any) -> "Corpus":
+    def __getitem__(self, documents: Any) -> Corpus:
         chosen = np.atleast_1d(np.arange(len(self))[documents])
         return self._with(self.counts[chosen], self.titles and [self.titles[at] for at in chosen])
 
-    def _with(self, counts: sparse.csr_array, titles: list[str] | None) -> "Corpus":
+    def _with(self, counts: sparse.csr_array, titles: list[str] | None) -> Corpus:
         return Corpus(counts, self.words if self.named else None, titles)
 
     @property

@@ -33,7 +33,7 @@ class Hierarchy(Module):
     def spans(self) -> list[slice]:
         """The table rows of each level."""
         ends = np.cumsum([1, *map(len, self.parents)]).tolist()
-        return list(map(slice, ends, ends[1:]))
+        return list(map(slice, ends, ends[1:], strict=False))
 
     @property
     def owners(self) -> Int[NDArray, "G"]:

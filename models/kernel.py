@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from stickbreak.models.families.base import Family
 from stickbreak.models.rows import Rows
 from stickbreak.models.sharding import sum_blocks
 
-EStep: TypeAlias = Callable[..., tuple[Array, Any, Array]]
+type EStep = Callable[..., tuple[Array, Any, Array]]
 
 
 def normalise(scores: Float[Array, "K B"], precision: Any = None) -> tuple[Float[Array, "B"], Float[Array, "K B"]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,7 +14,7 @@ from stickbreak.models import concentration as settings
 from stickbreak.models.base import InputError, NDArray, float64, require_count
 from stickbreak.models.sticks import draw_log_weights, expected_clusters
 
-Seed: TypeAlias = int | np.random.Generator
+type Seed = int | np.random.Generator
 MAX_STICKS = 10_000_000
 MAX_EXACT_CUSTOMERS = 100_000
 _STICKS_AT_FIRST = 64
@@ -158,7 +158,7 @@ class DirichletProcess:
             balls.append(balls[pick])
         return _draw(self.base, colours, rng)[np.unique(balls, return_inverse=True)[1]]
 
-    def posterior(self, observations: Any) -> "DirichletProcess":
+    def posterior(self, observations: Any) -> DirichletProcess:
         """Given draws from the measure."""
         if self.discount:
             raise InputError("with a discount, the posterior is not a process of the same kind")

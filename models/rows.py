@@ -10,7 +10,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from stickbreak.models.base import Module, NDArray
 
-_BLOCK_ROWS = 512
+_BLOCK_ROWS = 480
+"""Not a power of two, at which the rows of a matrix compete for the same lines of the cache."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,7 +66,7 @@ class Steps(Rows):
         """Whether devices gain by each taking whole sequences."""
         return -(-len(self.weight) // num_shards()) + self.reach < len(self.weight)
 
-    def begun_in(self, blocks: Int[Array, "n"]) -> "Steps":
+    def begun_in(self, blocks: Int[Array, "n"]) -> Steps:
         """The sequences that begin in this run of blocks, with all other steps in and after it as padding."""
         (count, size), index = self.weight.shape, blocks[0] + np.arange(len(blocks) + self.reach)
         steps: Steps = jax.tree.map(jnp.asarray, self)[jnp.minimum(index, count - 1)]
@@ -75,7 +75,7 @@ class Steps(Rows):
         own = (began >= 0) & (began < len(blocks) * size) & (index < count)[:, None]
         return replace(steps, weight=steps.weight * own, opens=steps.opens & own, linked=steps.linked & own)
 
-    def windows(self) -> "Steps":
+    def windows(self) -> Steps:
         """The blocks in equal groups along a new first axis, with padding at the end."""
         blocks, size = self.weight.shape
         count = -(-blocks // max(WINDOW_STEPS // size, 1))

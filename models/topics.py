@@ -32,7 +32,7 @@ class Cells(Module):
     shape: tuple[int, int]
 
     @classmethod
-    def of(cls, corpus: Corpus) -> "Cells":
+    def of(cls, corpus: Corpus) -> Cells:
         shape = len(corpus), len(corpus.words)
         if corpus.streamed or shape[0] * shape[1] > MAX_DENSE_CELLS:
             raise InputError(

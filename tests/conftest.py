@@ -16,13 +16,6 @@ if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_seta
     os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % min(count, len(cores)) :: count])
 gc.set_threshold(50_000, 20, 50)
 
-# Compiling is most of the suite's time. These halve it: a plainer code generator, which later XLA lacks, fewer passes,
-# and no splitting for cores that the other worker is using.
-if jax.__version_info__ < (0, 11):
-    flags = "cpu_use_fusion_emitters=false", "backend_optimization_level=1", "llvm_disable_expensive_passes=true"
-    os.environ.setdefault(
-        "XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in (*flags, "cpu_parallel_codegen_split_count=1"))
-    )
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

@@ -83,7 +83,7 @@ class _Folder(Store):
         try:
             with (self._path / f"{name}.npz").open("rb") as file, np.load(file) as arrays:
                 return list(arrays.values())
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+        except OSError, ValueError, EOFError, zipfile.BadZipFile:
             return None
 
     def write(self, name: str, arrays: list[NDArray]) -> None:

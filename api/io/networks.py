@@ -179,9 +179,9 @@ def _table(body: str, name: str, parents: list[str], variables: Variables) -> ND
             row, values = ..., np.moveaxis(np.reshape(values, [shape[-1], *shape[:-1]]), 0, -1)
         else:
             given = [found[2].strip().strip('"')] if len(parents) == 1 else _names(found[2])
-            if len(given) != len(parents) or not all(map(dict.__contains__, codes, given)):
+            if len(given) != len(parents) or not all(map(dict.__contains__, codes, given, strict=True)):
                 raise InputError(f"({found[2]}) are not states of {', '.join(parents) or 'any parent'}")
-            row = tuple(map(dict.__getitem__, codes, given))
+            row = tuple(map(dict.__getitem__, codes, given, strict=True))
         if filled[row].any():
             raise InputError(f"{entry.strip()[:40]!r} repeats a row of {name!r}")
         table[row], filled[row] = values, True

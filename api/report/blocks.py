@@ -5,7 +5,7 @@ import io
 import warnings
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib
@@ -31,8 +31,8 @@ class Table(NamedTuple):
     omitted: int
 
 
-Block: TypeAlias = str | Picture | Table
-Section: TypeAlias = tuple[str, list[Block]]
+type Block = str | Picture | Table
+type Section = tuple[str, list[Block]]
 
 
 def picture(figure: Figure, caption: str) -> Picture:

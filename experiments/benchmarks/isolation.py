@@ -7,14 +7,15 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from unittest import mock
 
-Result = TypeVar("Result")
 Row = dict[str, Any]
 
 
-def fresh(work: Callable[..., Result], *arguments: Any, devices: int = 1, numba_cache: str | None = None) -> Result:
+def fresh[Result](
+    work: Callable[..., Result], *arguments: Any, devices: int = 1, numba_cache: str | None = None
+) -> Result:
     with tempfile.TemporaryDirectory() as scratch:
         cold = {
             "JAX_ENABLE_COMPILATION_CACHE": "false",
@@ -31,6 +32,6 @@ def peak_gigabytes() -> float:
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1e6
 
 
-def timed(work: Callable[[], Result]) -> tuple[Result, float]:
+def timed[Result](work: Callable[[], Result]) -> tuple[Result, float]:
     started = time.perf_counter()
     return work(), time.perf_counter() - started

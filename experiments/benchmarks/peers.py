@@ -111,8 +111,8 @@ def sklearn_log_densities(fitted: BayesianGaussianMixture, values: NDArray) -> l
     """The density at its point estimate, and its Student-t predictive. Its own `score` is not normalised."""
     df = fitted.degrees_of_freedom_ + 1 - values.shape[1]
     widening = fitted.degrees_of_freedom_ * (1 + 1 / fitted.mean_precision_) / df
-    normals = map(stats.multivariate_normal, fitted.means_, fitted.covariances_)
-    students = map(stats.multivariate_t, fitted.means_, widening[:, None, None] * fitted.covariances_, df)
+    normals = map(stats.multivariate_normal, fitted.means_, fitted.covariances_, strict=True)
+    students = map(stats.multivariate_t, fitted.means_, widening[:, None, None] * fitted.covariances_, df, strict=True)
     return [
         special.logsumexp([law.logpdf(values) for law in laws], axis=0, b=fitted.weights_[:, None])
         for laws in (normals, students)

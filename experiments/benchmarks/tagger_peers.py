@@ -23,7 +23,7 @@ def featuriser(template: Path) -> Callable[[Rows], list[tuple[str, ...]]]:
     def features(rows: Rows) -> list[tuple[str, ...]]:
         columns, size = [[*before, *column, *after] for column in zip(*rows, strict=True)], len(rows)
         keys = [
-            map(fill, *(columns[column][_MARGIN + row : _MARGIN + row + size] for row, column in macros))
+            map(fill, *(columns[column][_MARGIN + row : _MARGIN + row + size] for row, column in macros), strict=True)
             for fill, macros in rules
         ]
         return list(zip(*keys, strict=True))

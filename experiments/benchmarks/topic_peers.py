@@ -1,13 +1,16 @@
 """tomotopy and gensim, on a `Corpus`."""
 
-import time
+import subprocess
 import warnings
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from scipy import sparse
 
 from stickbreak.experiments import completion
+from stickbreak.experiments.benchmarks import gensim_side
 from stickbreak.experiments.benchmarks.isolation import timed
 from stickbreak.models import Corpus
 from stickbreak.models.base import NDArray
@@ -50,14 +53,12 @@ def run_tomotopy(train: Corpus, held: Corpus, kind: str, options: dict[str, Any]
     return {"last_state": last, "averaged": averaged, "seconds": spent}
 
 
-def run_gensim(train: Corpus, held: Corpus, max_time: float | None) -> dict[str, float]:
-    """`HdpModel` with its defaults, which make one pass unless given a time. Only training is timed."""
-    from gensim.models import HdpModel
-
-    bags = [list(zip(row.indices.tolist(), row.data.tolist(), strict=True)) for row in train.counts]
-    started = time.perf_counter()
-    model = HdpModel(bags, dict(enumerate(train.words)), random_state=0, max_time=max_time)
-    seconds, shares, topics = time.perf_counter() - started, model.inference(bags) + 1e-12, model.get_topics()
+def run_gensim(python: str, train: Corpus, held: Corpus, max_time: float | None) -> dict[str, float]:
+    with TemporaryDirectory() as folder:
+        sparse.save_npz(counts := f"{folder}/counts.npz", train.counts)
+        subprocess.run([python, "-I", gensim_side.__file__, counts, f"{folder}/out", str(max_time or "")], check=True)
+        with np.load(f"{folder}/out.npz") as results:
+            seconds, shares, topics = float(results["seconds"]), results["shares"] + 1e-12, results["topics"]
     shares /= shares.sum(1, keepdims=True)
     chances = completion.held_out_chances(lambda rows: shares[rows] @ topics, train, held)
     return {"averaged": completion.perplexity(chances), "seconds": seconds}

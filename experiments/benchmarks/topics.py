@@ -1,5 +1,7 @@
 """The topic models' benchmarks. Each yields the rows of one table."""
 
+import os
+import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from tempfile import TemporaryDirectory
@@ -80,8 +82,11 @@ def tree() -> Iterator[Row]:
 def topic_svi() -> Iterator[Row]:
     """On AP, default SVI, and how soon SVI reaches the perplexity of gensim's HdpModel."""
     yield {"side": "HDP, SVI defaults", **fresh(_ours, sb.SVI())}
+    if not (python := os.environ.get("GENSIM_PYTHON")):
+        print("  gensim is left out: set GENSIM_PYTHON to a Python that has it", file=sys.stderr)
+        return
     for name, max_time in (("30 seconds", 30), ("one pass", None)):
-        yield (theirs := {"side": f"gensim, {name}"} | fresh(peers.run_gensim, *completion.split("ap"), max_time))
+        yield (theirs := {"side": f"gensim, {name}"} | peers.run_gensim(python, *completion.split("ap"), max_time))
         yield from _race(theirs, (sb.SVI(steps=steps, draws=10) for steps in (1, 2, 4, 8, 16, 32, 64)))
 
 

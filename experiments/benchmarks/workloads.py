@@ -38,7 +38,9 @@ def _texts(count: int, length: int, words: int, rng: np.random.Generator) -> str
 def _tagged(count: int, rng: np.random.Generator) -> str:
     tags = rng.integers(3, size=(count, 15)).cumsum(1) % 8
     words = 5 * (rng.zipf(1.5, tags.shape) % 1000) + tags
-    lines = (map("{} T{}\n".format, _spelled(own), labels) for own, labels in zip(words, tags, strict=True))
+    lines = (
+        map("{} T{}\n".format, _spelled(own), labels, strict=True) for own, labels in zip(words, tags, strict=True)
+    )
     return "\n".join(map("".join, lines))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
@@ -14,12 +14,12 @@ from stickbreak.inference.svi.restarts import Restart, Sample
 from stickbreak.inference.workers import Progress
 from stickbreak.models.base import NDArray, Sites
 
-Program: TypeAlias = Any
-Data: TypeAlias = Any
+type Program = Any
+type Data = Any
 """The model's kind of `Prepared`."""
-Packed: TypeAlias = Any
+type Packed = Any
 """Its kind of `Rows`."""
-State: TypeAlias = Any
+type State = Any
 """A named tuple with at least `seed`, `concentration`, `log_weights`, `hyper`, `params` and `counts`."""
 
 

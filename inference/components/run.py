@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -27,8 +26,8 @@ from stickbreak.models.markov import PreparedMarkov
 from stickbreak.models.mixture import DPMixture, PreparedMixture
 from stickbreak.models.sticks import DEFAULT_TRUNCATION
 
-Model: TypeAlias = DPMixture | MarkovModel
-Data: TypeAlias = PreparedMixture | PreparedMarkov
+type Model = DPMixture | MarkovModel
+type Data = PreparedMixture | PreparedMarkov
 
 SAMPLE_UP_TO_ROWS = 5000
 FALL_BACK_UP_TO_ROWS = 20_000

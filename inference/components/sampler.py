@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -23,7 +23,7 @@ from stickbreak.models.rows import Rows
 _LARGE_WORK = 1e7
 _PINNED_SWEEPS = 30
 
-Chain: TypeAlias = tuple[State, Tuning | None]
+type Chain = tuple[State, Tuning | None]
 
 
 class _Settings(NamedTuple):

@@ -1,7 +1,7 @@
 """The weights of grouped rows: tables are counted up the hierarchy, and weights are drawn down it."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from stickbreak.models.dirichlet import sample_log_dirichlet
 from stickbreak.models.hierarchy import Hierarchy
 from stickbreak.models.random import log_gamma
 
-TableCounter: TypeAlias = Callable[[PRNGKeyArray, Float[Array, "G T"], Float[Array, "G T"]], Float[Array, "G T"]]
+type TableCounter = Callable[[PRNGKeyArray, Float[Array, "G T"], Float[Array, "G T"]], Float[Array, "G T"]]
 
 
 class GroupState(NamedTuple):

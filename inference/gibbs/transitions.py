@@ -6,7 +6,7 @@ is a draw from the sticks (Fox, Sudderth, Jordan and Willsky, 2011).
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,8 @@ from stickbreak.models import concentration
 from stickbreak.models.dirichlet import sample_log_dirichlet
 from stickbreak.models.markov import Dynamics, MarkovProgram
 
-TablesOf: TypeAlias = Callable[..., Float[Array, "1+K K"]]
-Move: TypeAlias = Callable[[Float[Array, "1"], Callable[[Array], Array]], Float[Array, "1"]]
+type TablesOf = Callable[..., Float[Array, "1+K K"]]
+type Move = Callable[[Float[Array, "1"], Callable[[Array], Array]], Float[Array, "1"]]
 """From a value and its log density to a drawn or a better value."""
 
 

@@ -40,7 +40,7 @@ class Monitor(NamedTuple):
     large_size: Any
 
     @classmethod
-    def of(cls, prepared: PreparedMarkov) -> "Monitor":
+    def of(cls, prepared: PreparedMarkov) -> Monitor:
         at, probes = _monitored(prepared)
         steps = prepared.pack(prepared.series, at)
         jacobian = np.pad(prepared.log_jacobian(prepared.values[at]), (0, steps.weight.size - len(at)))

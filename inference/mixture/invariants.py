@@ -36,7 +36,7 @@ class Monitor(NamedTuple):
     large_size: Any
 
     @classmethod
-    def of(cls, prepared: PreparedMixture) -> "Monitor":
+    def of(cls, prepared: PreparedMixture) -> Monitor:
         rows, probes = monitored_rows(prepared)
         values, size = prepared.values[rows], block_size(len(rows), 1)
         jacobian = np.pad(prepared.log_jacobian(values), (0, size - len(rows)))

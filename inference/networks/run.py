@@ -65,7 +65,7 @@ class _Program:
             handlers.condition(self, {"log_entries": factor @ free})(None)
 
         def record(sites: Sites) -> Draw:
-            return self.record({"log_entries": factor @ sites["free"]})
+            return self.record({"log_entries": sites["free"] @ factor.T})
 
         return GenericNUTS(model, (), method, record, info, _NUTS_PLAN, self.probes.added)
 

@@ -22,7 +22,7 @@ _ROWS = 5000
 def _chances(column: Int[NDArray, "N"], size: int) -> Float[NDArray, "N S"]:
     """An unseen cell has the shares of the seen ones."""
     seen = column[:, None] == np.arange(size)
-    return np.where(column[:, None] == UNSEEN, (seen.sum(0) + 1) / (seen.sum() + size), seen)
+    return np.asarray(np.where(column[:, None] == UNSEEN, (seen.sum(0) + 1) / (seen.sum() + size), seen))
 
 
 def _joint(first: Float[NDArray, "N A"], second: Float[NDArray, "N B"]) -> Float[NDArray, "N AB"]:
@@ -33,7 +33,7 @@ def covariance_factor(network: MarkovNetwork, cases: Cases) -> Float[NDArray, "P
     """A case's information about the logs is roughly the covariance of the entries that cases meet."""
     count = len(cases.inverse)
     rows = cases.distinct[:, np.sort(cases.inverse)[spread(_ROWS, count)]]
-    chances, start = list(map(_chances, rows, network.factors.sizes)), np.ones((rows.shape[1], 1))
+    chances, start = list(map(_chances, rows, network.factors.sizes, strict=True)), np.ones((rows.shape[1], 1))
     met = np.hstack([reduce(_joint, (chances[at] for at in scope), start) for scope in network.factors.scopes])
     information = count * np.cov(met.T, bias=True) + np.eye(met.shape[1]) / network.scale**2
     values, vectors = np.linalg.eigh(information)

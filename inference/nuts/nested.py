@@ -91,7 +91,7 @@ class TreeTarget(Module):
         lengths = np.bincount(self.tokens.documents, minlength=self.cells.shape[0])
         frequencies = np.bincount(self.tokens.words, minlength=self.cells.shape[1])
         coupled = 1 / (STIFFNESS * lengths.sum() + STIFFNESS)
-        variances = dict.fromkeys(("doc_concentration", "smoothing", "log_levels"), coupled)
+        variances: dict[str, Any] = dict.fromkeys(("doc_concentration", "smoothing", "log_levels"), coupled)
         variances |= {
             "concentration": 1 / (self.program.widths[-1] + 2),
             "doc_variates": 1 / (lengths[:, None] + STIFFNESS),

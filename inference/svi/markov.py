@@ -20,7 +20,7 @@ from stickbreak.inference.svi import memoized
 from stickbreak.inference.svi.markov_search import MarkovSearch, dynamics_of
 from stickbreak.inference.svi.memoized import Outcome
 from stickbreak.inference.svi.restarts import Restart, Sample
-from stickbreak.inference.svi.search import Result, run_searches, sizes
+from stickbreak.inference.svi.search import run_searches, sizes
 from stickbreak.inference.workers import Progress
 from stickbreak.models.base import NDArray
 from stickbreak.models.markov import Dynamics, PreparedMarkov
@@ -59,7 +59,7 @@ def minibatches(
     return order, memoized.stacked(steps, len(source)), position
 
 
-def _searches(
+def _searches[Result](
     prepared: PreparedMarkov,
     sticks: int | None,
     method: SVI,

@@ -8,7 +8,7 @@ is no learning rate, and the lower bound is known at every step, which is what l
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +21,6 @@ from stickbreak.models.base import NDArray
 from stickbreak.models.families.base import Family
 from stickbreak.models.random import categorical
 from stickbreak.models.rows import Rows
-
-Batches = TypeVar("Batches", bound=Rows)
 
 _FULL_BATCH_ROWS = 2**14
 _BATCH_ROWS = 2**13
@@ -69,7 +67,7 @@ def lay_out(order: Int[NDArray, "N"], size: int | None, block_of: Callable[[int]
     return source.reshape(len(source), -1, block), batch * padded + place
 
 
-def stacked(rows: Batches, count: int) -> Batches:
+def stacked[Batches: Rows](rows: Batches, count: int) -> Batches:
     """Blocks as `count` batches of blocks, on the device."""
     batches: Batches = jax.device_put(
         jax.tree.map(lambda array: array.reshape(count, len(array) // count, *array.shape[1:]), rows)
@@ -77,7 +75,7 @@ def stacked(rows: Batches, count: int) -> Batches:
     return batches
 
 
-def random_batch(key: PRNGKeyArray, batches: Batches) -> Batches:
+def random_batch[Batches: Rows](key: PRNGKeyArray, batches: Batches) -> Batches:
     count = len(batches.weight)
     return batches[jax.random.randint(key, (), 0, count) if count > 1 else 0]
 

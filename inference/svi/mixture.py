@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -25,8 +24,6 @@ from stickbreak.models.base import NDArray, require_count
 from stickbreak.models.mixture import MixtureProgram, PreparedMixture
 from stickbreak.models.rows import Rows, block_size
 
-Result = TypeVar("Result")
-
 
 def minibatches(prepared: PreparedMixture, order: Int[NDArray, "N"], size: int | None) -> tuple[Rows, NDArray]:
     """Rows with leading axes (batch, block), and each row's position in them."""
@@ -35,7 +32,7 @@ def minibatches(prepared: PreparedMixture, order: Int[NDArray, "N"], size: int |
     return memoized.stacked(replace(rows, weight=1.0 * (source >= 0).reshape(rows.weight.shape)), len(source)), position
 
 
-def _searches(
+def _searches[Result](
     prepared: PreparedMixture,
     sticks: int | None,
     method: SVI,

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -20,9 +20,6 @@ from stickbreak.inference.workers import Progress, in_parallel
 from stickbreak.models.base import InputError, NDArray
 from stickbreak.models.prepared import Prepared
 from stickbreak.models.rows import Rows
-
-Kind = TypeVar("Kind", bound="Search")
-Result = TypeVar("Result")
 
 LIVE = 0.5
 """The expected count from which a component takes part in moves."""
@@ -158,7 +155,7 @@ def live(outcome: Outcome) -> Any:
     return sizes(outcome.memory) >= LIVE
 
 
-def run_searches(
+def run_searches[Kind: Search, Result](
     kind: type[Kind],
     prepared: Prepared,
     batched: tuple[Int[NDArray, "N"], Rows, Int[NDArray, "N"]],

@@ -54,7 +54,7 @@ class Guide(NamedTuple):
         return sparse.csr_array(self[:3], (len(self.indptr) - 1, len(self.shared.order)))
 
     @classmethod
-    def from_leaves(cls, leaves: list[NDArray]) -> "Guide":
+    def from_leaves(cls, leaves: list[NDArray]) -> Guide:
         return cls(leaves[0], leaves[1], leaves[2], Shared(*leaves[3:8]), Seating(*leaves[8:]))
 
 

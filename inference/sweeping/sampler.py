@@ -105,7 +105,9 @@ class SweepSampler(Sampler):
         larger = isinstance(self.method, Gibbs) and self.engine.enlarged(posterior, [state.own for state in states])
         if not larger:
             return None
-        return replace(self, engine=larger[0]), list(map(State, (state.seed for state in states), larger[1]))
+        return replace(self, engine=larger[0]), list(
+            map(State, (state.seed for state in states), larger[1], strict=True)
+        )
 
 
 def recorded(engine: Engine, chain: Any, outside: Array | bool, **stats: Any) -> Draw:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -18,7 +18,6 @@ from stickbreak.models.chain import kernel
 from stickbreak.models.chain.nbest import best_paths
 from stickbreak.models.tagging.weights import Prepared
 
-Result = TypeVar("Result")
 FEWEST_DRAWS, MOST_DRAWS = 16, 400
 ENOUGH_DRAWS = 10
 _TINY = 1e-300
@@ -60,7 +59,7 @@ class Predictive:
         self.weights, self.sentences, self.blocks = weights, prepared.sentences, in_blocks(prepared)
         self.num_labels = len(prepared.index.labels)
 
-    def _map(self, work: Callable[[Block], Result]) -> list[Result]:
+    def _map[Result](self, work: Callable[[Block], Result]) -> list[Result]:
         worth_threads = len(self.blocks) > (8 if self.weights.posterior.method == "map" else 1)
         return in_parallel(work, self.blocks, Progress()) if worth_threads else list(map(work, self.blocks))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,7 @@ from stickbreak.models.tagging.crf import LinearChainCRF
 from stickbreak.models.tagging.hmm import Counts, HMMTagger
 from stickbreak.models.tagging.weights import Prepared
 
-Tagger: TypeAlias = LinearChainCRF | HMMTagger
+Tagger = LinearChainCRF | HMMTagger
 SMALL_TOKENS = 2000
 MOST_WEIGHTS = 200_000
 """For the methods that differentiate the NumPyro program."""

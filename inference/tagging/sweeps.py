@@ -32,7 +32,7 @@ class Places(NamedTuple):
     values: Float[NDArray, "M"]
 
     @classmethod
-    def of(cls, matrix: sparse.csr_array, index: WeightIndex) -> "Places":
+    def of(cls, matrix: sparse.csr_array, index: WeightIndex) -> Places:
         order = np.sort(matrix.indices.astype(np.int64) << 32 | np.arange(matrix.nnz))
         ids, entries = order >> 32, order & 0xFFFFFFFF
         firsts = np.flatnonzero(np.diff(ids, prepend=-1))

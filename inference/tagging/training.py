@@ -21,7 +21,7 @@ class Penalty(NamedTuple):
     l2: float
 
     @classmethod
-    def of(cls, prior: str, scale: float) -> "Penalty":
+    def of(cls, prior: str, scale: float) -> Penalty:
         return cls(1 / scale, 0.0) if prior == "laplace" else cls(0.0, scale**-2.0)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -19,8 +19,6 @@ from stickbreak.inference.topics.invariants import draw_chances
 from stickbreak.inference.workers import Progress, in_parallel
 from stickbreak.models.base import NDArray
 from stickbreak.models.corpus import Corpus, Tokens
-
-Result = TypeVar("Result")
 
 _BLOCK_TOKENS = 100_000
 _KEPT_PASSES = 40
@@ -72,7 +70,7 @@ class Predictor:
 
         return cls(in_parallel(draw, range(len(positions)), Progress()))
 
-    def _each(self, work: Callable[[int, TopicDraw], Result]) -> list[Result]:
+    def _each[Result](self, work: Callable[[int, TopicDraw], Result]) -> list[Result]:
         return in_parallel(lambda at: work(at, self.draws[at]), range(len(self.draws)), Progress())
 
     def _labels(self, block: Documents, kept: int, seed: int = 0) -> tuple[Tokens, list[Int[NDArray, "H n"]]]:

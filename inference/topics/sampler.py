@@ -160,7 +160,7 @@ class TopicSampler(Sampler):
         wanted = truncation.sufficient(concentrations, 0.0, self.corpus.num_tokens // 4, MAX_TOPICS)
         return truncation.at_least(max(wanted, *(int(state.labels.max()) + 1 for state in states)), MAX_TOPICS)
 
-    def resized(self, sticks: int, states: list[State]) -> tuple["TopicSampler", list[State]]:
+    def resized(self, sticks: int, states: list[State]) -> tuple[TopicSampler, list[State]]:
         sampler = replace(self, program=replace(self.program, truncation=sticks))
 
         def moved(state: State) -> State:

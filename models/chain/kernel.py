@@ -64,7 +64,7 @@ class _Scaled(NamedTuple):
     log_factors: Float[Array, "N"]
 
     @classmethod
-    def of(cls, chain: Chain) -> "_Scaled":
+    def of(cls, chain: Chain) -> _Scaled:
         peaks, peak = chain.unary.max(1), _finite(chain.transitions.max())
         unary = jnp.where(peaks[:, None] > -jnp.inf, jnp.exp(chain.unary - peaks[:, None]), 1)
         floor = float(np.finfo(unary.dtype).tiny) ** 0.3  # every total is then at least floor^3

@@ -69,7 +69,7 @@ class Family(Module, ABC):
         """The columns that the family itself asks for, if it names any."""
         return None
 
-    def for_column(self, index: int) -> "Family":
+    def for_column(self, index: int) -> Family:
         return self
 
     def accepts(self, values: Float[NDArray, "N"]) -> Bool[NDArray, "N"]:

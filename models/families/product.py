@@ -30,7 +30,7 @@ class Product(Family):
     groups: tuple[tuple[str, ...], ...]
     families: tuple[Any, ...]
 
-    def __new__(cls, parts: Mapping[Any, Family] | None = None) -> "Product":
+    def __new__(cls, parts: Mapping[Any, Family] | None = None) -> Product:
         conjugate = parts and all(isinstance(family, ConjugateFamily) for family in parts.values())
         return object.__new__(_ConjugateProduct if conjugate else cls)
 

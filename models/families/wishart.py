@@ -108,7 +108,7 @@ class NormalInverseWishart(NamedTuple):
     dof: Float[Array, "*b"]
     scale: Float[Array, "*b n n"]
 
-    def update(self, count: Float[Array, "*b"], moments: Float[Array, "*b n+1 n+1"]) -> "NormalInverseWishart":
+    def update(self, count: Float[Array, "*b"], moments: Float[Array, "*b n+1 n+1"]) -> NormalInverseWishart:
         """The posterior after `count` rows, where `moments` sums the outer products of (1, row)."""
         precision = self.mean_precision + moments[..., 0, 0]
         pseudo = self.mean_precision[..., None] * self.mean

@@ -83,7 +83,7 @@ class Network(ABC):
         )
         try:
             values = np.array(table, float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"{place} must be an array of numbers, of shape {shape}") from None
         if values.shape != shape:
             raise InputError(f"{place} must have the shape {shape}, with an axis for each in turn, not {values.shape}")
@@ -96,7 +96,7 @@ class Network(ABC):
         """For NetworkX."""
 
     @abstractmethod
-    def with_entries(self, entries: Float[NDArray, "P"]) -> "Network":
+    def with_entries(self, entries: Float[NDArray, "P"]) -> Network:
         """The same graph with other tables."""
 
     @abstractmethod

@@ -6,9 +6,8 @@ NetworkX's heuristics ignore the numbers of states, which decide the memory, and
 import heapq
 import math
 from collections.abc import Collection, Iterable, Sequence
-from typing import TypeAlias
 
-Scope: TypeAlias = tuple[int, ...]
+type Scope = tuple[int, ...]
 _WORTH_ANOTHER_TRY = 1e6
 
 

@@ -212,7 +212,7 @@ class MarkovNetwork(LearnableNetwork):
         variables, self.scale = Variables.of(states), _one_positive("scale", scale)
         try:
             pairs = [(names, table) for names, table in (factors.items() if isinstance(factors, Mapping) else factors)]
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(
                 "factors must be a dictionary from tuples of variables to tables, or a list of such pairs"
             ) from None

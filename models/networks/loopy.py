@@ -35,7 +35,7 @@ def propagate(factors: Factors, logs: Float[NDArray, "P"], case: Int[NDArray, "V
                 log_softmax(beliefs[own, : old.shape[1]] - old, 1) for own, old in zip(scopes.T, sent, strict=True)
             ]
             spread = [
-                np.expand_dims(one, [other for other in axes if other != axis])
+                np.expand_dims(one, tuple(other for other in axes if other != axis))
                 for axis, one in zip(axes, received, strict=True)
             ]
             possible &= bool(sum(spread, tables).max(tuple(axes)).min() > _FLOOR / 2)

@@ -109,7 +109,7 @@ def of_rules(rules: Sequence[Rule], sentences: Sentences) -> Attributes:
         example[combined] = tokens
         row[:] = combined + len(keys)
         cells = [texts[codes[example]] for codes, texts in parts]
-        keys += map(rule.pattern.format, *cells) if cells else [rule.pattern.format()]
+        keys += map(rule.pattern.format, *cells, strict=True) if cells else [rule.pattern.format()]
     return Attributes(keys, np.arange(len(tokens) + 1) * len(rules), ids.T.ravel(), np.ones(ids.size, np.float32))
 
 

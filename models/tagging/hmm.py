@@ -85,7 +85,7 @@ class Counts:
 
     @cached_property
     def path(self) -> NDArray:
-        return np.argmax(self.prepared.design.allowed, 1)  # type: ignore[arg-type,no-any-return]
+        return np.argmax(self.prepared.design.allowed, 1)  # type: ignore[arg-type]
 
     @property
     def size(self) -> int:

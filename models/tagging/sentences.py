@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from numbers import Integral
-from typing import Any, Self, TypeAlias, overload
+from typing import Any, Self, overload
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from jaxtyping import Int, Shaped
 
 from stickbreak.models.base import InputError, NDArray
 
-Label: TypeAlias = str | int
+type Label = str | int
 ROWS, DICTIONARIES, CHARACTERS = "rows", "dictionaries", "characters"
 ALONE, FIRST, INSIDE, LAST = "S", "B", "M", "E"
 """A character's place in its word."""

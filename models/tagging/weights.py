@@ -70,7 +70,7 @@ class WeightIndex:
         states = dict(zip(self.state_keys, range(len(self.state_keys)), strict=True))
         return states, {key: number for number, key in enumerate(self.transition_keys, len(states))}
 
-    def prepare(self, sentences: Sentences, labelled: bool = True) -> "Prepared":
+    def prepare(self, sentences: Sentences, labelled: bool = True) -> Prepared:
         """Attributes that were not seen in training are left out."""
         states, transitions = (
             _matrix(found, np.fromiter(map(numbers.get, found.keys, repeat(-1)), np.int32), len(self.bounds) - 1)
@@ -105,7 +105,7 @@ class Prepared:
     index: WeightIndex
     design: Design
 
-    def other(self, data: Any, labelled: bool = True) -> "Prepared":
+    def other(self, data: Any, labelled: bool = True) -> Prepared:
         """Other sentences under the same weights. Without labels, the NumPyro program draws them."""
         return self.index.prepare(conform(data, self.sentences, self.index.columns_used), labelled)
 
@@ -175,7 +175,7 @@ def learn_weights(sentences: Sentences, rules: Sequence[Rule], min_count: int, p
             states = _matrix(both[0]._replace(values=np.ones_like(both[0].values)), numbered[0], count)
         seen = _seen(design._replace(states=states), sentences)[: count if pairs == "seen" else counts[0]]
         widths, cells = np.diff(seen.indptr), seen.indices.astype(np.int32)
-    full = counts * [pairs == "all", pairs != "seen"]
+    full = np.where([pairs == "all", pairs != "seen"], counts, 0)
     _require_weights(
         len(cells) + int(full @ [size, size**2]), "use the pairs seen in training (pairs='seen'), " * (pairs != "seen")
     )
