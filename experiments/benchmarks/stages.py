@@ -14,7 +14,7 @@ from stickbreak.experiments.benchmarks.isolation import Row, fresh, peak_gigabyt
 from stickbreak.experiments.benchmarks.workloads import WORKLOADS, write_files
 from stickbreak.inference.methods import METHODS
 
-_CHAINS = {"chains": 2, "draws": 30, "warmup": 30}
+_CHAINS = {"chains": 2, "draws": 20, "warmup": 10}
 _ITERATIONS: dict[str, Row] = {
     "gibbs": _CHAINS,
     "nuts": _CHAINS,

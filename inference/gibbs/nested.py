@@ -181,7 +181,7 @@ class TreeChain:
         self.settings = own = own._replace(log_levels=draw_log_weights(level_tables, LEVEL_CONCENTRATION, 0, rng))
         if not self.program.learned:
             return
-        spans, filled = list(map(slice, tree.firsts, tree.ends, strict=True)), self.words.counts > 0
+        spans, filled = list(map(slice, tree.firsts[:-1], tree.ends, strict=True)), self.words.counts > 0
         cells, cell_levels = self.words.counts[filled], tree.level_of[self.words.topics[filled]]
         restaurants: list[tuple[Any, float]] = [
             (np.count_nonzero(tree.documents[below]), draw_rate(value, tree.documents[span], rng))
