@@ -1,12 +1,13 @@
 """Sharing compiled code between fits of a NumPyro function, whose data are constants in its closure."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
 import jax
-from jax.extend.core import Jaxpr, jaxpr_as_fun
+import numpy as np
+from jax.extend.core import Jaxpr, jaxpr_as_fun, subjaxprs
 
 from stickbreak.inference.workers import uses_handlers
 
@@ -24,16 +25,24 @@ def _holder(digest: bytes) -> list[Any]:
     return []
 
 
+def _inner_constants(traced: Jaxpr) -> Iterator[Any]:
+    """Those of the jitted functions that it calls, which JAX leaves out of the text when they are large."""
+    for inner in subjaxprs(traced):
+        yield from inner.consts
+        yield from _inner_constants(inner)
+
+
 def _lifted[Result](function: Callable[..., Result], arguments: Any) -> Callable[[Any], Result]:
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     flat_shapes, layout = jax.tree.flatten(shapes)
     constants = jax.device_put(traced.consts)
     own = jax.jit(lambda constants, leaves: evaluated(traced, constants, flat_shapes, leaves), keep_unused=True)
     text = own.lower(constants, jax.tree.leaves(arguments)).as_text()
-    # The text must say everything: it does not where it calls back into Python, or JAX binds arguments of its own.
-    inputs = text.partition("@main(")[2].partition("\n")[0].count("%arg")
-    whole = "callback" not in text and inputs == len(jax.tree.leaves((constants, arguments)))
-    holder = _holder(hashlib.sha256(text.encode()).digest()) if whole else []
+    digest = hashlib.sha256(text.encode())
+    for constant in _inner_constants(traced):
+        is_key = jax.dtypes.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+    holder = [] if "callback" in text else _holder(digest.digest())  # the text does not say what Python would do
     holder[:] = holder or [own]
     return lambda arguments: jax.tree.unflatten(layout, holder[0](constants, jax.tree.leaves(arguments)))
 

@@ -45,6 +45,16 @@ def resolve(setting: Any, default: dist.Distribution) -> Any:
     return default if setting is None else setting if is_learned(setting) else float(setting)
 
 
+def scaled(setting: Any, factor: float) -> Any:
+    """A gamma prior stays one, so that code compiled for it serves again."""
+    if isinstance(setting, dist.Gamma):
+        return gamma_prior(setting.concentration, setting.rate / factor)
+    if not is_learned(setting):
+        return factor * setting
+    scaling = dist.transforms.AffineTransform(0.0, factor, domain=setting.support)
+    return dist.TransformedDistribution(setting, scaling, validate_args=False)
+
+
 def sample(name: str, setting: Any, shape: tuple[int, ...] = ()) -> Any:
     """A NumPyro site where the setting is learned, and otherwise its value."""
     if not is_learned(setting):

@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-import numpyro.distributions as dist
 import pandas as pd
 from jaxtyping import Float
 from scipy.special import gammaln, logsumexp, softmax
@@ -14,6 +13,7 @@ from scipy.special import gammaln, logsumexp, softmax
 from stickbreak.inference.gibbs.scalars import log_scale_prior
 from stickbreak.inference.mixture.predictive import Predictor
 from stickbreak.inference.posterior import Arrays, Posterior
+from stickbreak.models import concentration
 from stickbreak.models.base import NDArray, float64
 from stickbreak.models.mixture import PreparedMixture
 
@@ -100,11 +100,7 @@ def refitted_sensitivity(
     """The same by fitting again, for a guide, which has too little spread to reweight."""
     rows, program = [_sensitivity_row("as fitted", posterior.quantities)], prepared.program
     for word, factor in _CHANGES:
-        if program.learns_concentration:
-            scaling = dist.transforms.AffineTransform(0.0, factor, domain=program.concentration.support)
-            changed = dist.TransformedDistribution(program.concentration, scaling, validate_args=False)
-        else:
-            changed = factor * program.concentration
+        changed = concentration.scaled(program.concentration, factor)
         refitted = fit(replace(prepared, program=replace(program, concentration=changed)))
         rows.append(_sensitivity_row(f"concentration {word}", refitted.quantities))
     return pd.DataFrame(rows).set_index("prior")

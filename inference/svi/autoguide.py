@@ -12,7 +12,10 @@ import numpyro
 import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray
+from numpyro import handlers
 from numpyro.infer import Trace_ELBO, autoguide
+from numpyro.infer.util import log_density
+from numpyro.util import check_model_guide_match
 
 from stickbreak.inference.checkpoints import Loop
 from stickbreak.inference.compiling import shared_jit
@@ -52,6 +55,15 @@ class Problem:
     """A user's function is left to NumPyro, which checks it and looks for a start where its density is finite."""
 
 
+def _bound(key: PRNGKeyArray, params: Any, model: Any, guide: Any, arguments: tuple[Any, ...]) -> Array:
+    """`Trace_ELBO` adds its sites in an order that differs between processes, and so would the compiled code."""
+    model_key, guide_key = jax.random.split(key)
+    log_guide, drawn = log_density(handlers.seed(guide, guide_key), arguments, {}, params)
+    log_model, scored = log_density(handlers.replay(handlers.seed(model, model_key), drawn), arguments, {}, params)
+    check_model_guide_match(scored, drawn)
+    return jnp.asarray(log_model - log_guide)
+
+
 class Optimiser:
     """Adam, whose learning rate drops each time the bound levels off."""
 
@@ -88,9 +100,7 @@ class Optimiser:
         def loss(params: Any, key: PRNGKeyArray) -> Array:
             batch_key, key = jax.random.split(key)
             arguments = self._arguments(batch_key, self.problem.arguments)
-            return jnp.asarray(
-                self.svi.loss.loss(key, self.svi.constrain_fn(params), self.problem.model, self.guide, *arguments)
-            )
+            return -_bound(key, self.svi.constrain_fn(params), self.problem.model, self.guide, arguments)
 
         def step(index: Array, both: tuple[Any, Array]) -> tuple[Any, Array]:
             (params, memory), losses = both
@@ -115,10 +125,8 @@ class Optimiser:
         constrained = self.svi.constrain_fn(params)
 
         def one(seed: Array) -> Draw:
-            guide = numpyro.handlers.substitute(
-                numpyro.handlers.seed(self.guide, jax.random.wrap_key_data(seed)), constrained
-            )
-            trace = numpyro.handlers.trace(guide).get_trace(*self.problem.arguments)
+            guide = handlers.substitute(handlers.seed(self.guide, jax.random.wrap_key_data(seed)), constrained)
+            trace = handlers.trace(guide).get_trace(*self.problem.arguments)
             sites = {name: site["value"] for name, site in trace.items() if site["type"] == "sample"}
             return self.problem.record(constrained | sites, seed)
 

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import numpyro
@@ -34,10 +38,12 @@ def test_functions_share_code_only_where_they_differ_in_arrays(compiled):
     assert scaled(np.ones(7), 3)(np.ones(7))["total"] == 7**3
 
 
-def test_constants_of_inner_functions_and_callbacks_are_not_mixed_up():
-    for factor in (2.0, 3.0):
+def test_constants_of_inner_functions_and_callbacks_are_not_mixed_up(compiled):
+    for factor, is_new in ((2.0, True), (3.0, True), (2.0, False)):
+        compiled.clear()
         inner = jax.jit(lambda x, values=np.full(5000, factor): x * values)  # noqa: B008
-        assert shared_jit(inner)(1.0)[0] == factor
+        assert np.asarray(shared_jit(inner)(1.0))[0] == factor
+        assert bool(compiled) == is_new
         host = shared_jit(lambda x, factor=factor: jax.pure_callback(lambda y: np.float32(y * factor), x, x))
         assert host(np.float32(1)) == factor
 
@@ -67,3 +73,19 @@ def test_data_outside_the_support_get_a_message():
 
     with pytest.raises(sb.InputError, match="finite"), np.errstate(invalid="ignore"):
         sb.fit(rate, -np.ones(3), sb.NUTS(1, 10, 10))
+
+
+def test_an_autoguides_code_does_not_depend_on_the_process():
+    script = """
+import jax, numpyro, numpyro.distributions as dist
+from stickbreak.inference.svi.autoguide import _bound
+def sites():
+    for scale, name in enumerate("abcdefg", 1):
+        numpyro.sample(name, dist.Normal(0, scale))
+print(jax.make_jaxpr(lambda key: _bound(key, {}, sites, sites, ()))(jax.random.key(0)))
+"""
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in "12"
+    )
+    assert first == second

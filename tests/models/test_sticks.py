@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,6 +8,7 @@ from numpyro.distributions.transforms import biject_to
 from scipy import stats
 
 from stickbreak.models import StickBreaking, expected_clusters
+from stickbreak.models.concentration import scaled
 from support import assert_mean, stick_log_evidence
 
 TRANSFORM = biject_to(StickBreaking.support)
@@ -55,3 +57,8 @@ def test_draws_give_the_expected_number_of_clusters(concentration, discount):
     assert np.isfinite(log_weights).all()
     occupied = (1 - (1 - np.exp(np.asarray(log_weights, float)).clip(max=1)) ** 20).sum(1)
     assert_mean(occupied, expected_clusters(concentration, 20, discount))
+
+
+@pytest.mark.parametrize("prior", [dist.Gamma(2.0, 3.0), dist.LogNormal(0.0, 1.0)])
+def test_a_scaled_prior_is_that_of_the_multiple(prior):
+    np.testing.assert_allclose(scaled(prior, 2.0).log_prob(1.4), prior.log_prob(0.7) - np.log(2), rtol=1e-5)
