@@ -40,7 +40,7 @@ def _lifted[Result](function: Callable[..., Result], arguments: Any) -> Callable
     text = own.lower(constants, jax.tree.leaves(arguments)).as_text()
     digest = hashlib.sha256(text.encode())
     for constant in _inner_constants(traced):
-        is_key = jax.dtypes.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key)
+        is_key = jax.numpy.issubdtype(jax.typeof(constant).dtype, jax.dtypes.prng_key)
         digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
     holder = [] if "callback" in text else _holder(digest.digest())  # the text does not say what Python would do
     holder[:] = holder or [own]
