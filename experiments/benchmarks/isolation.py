@@ -23,6 +23,8 @@ def fresh[Result](
             "PYTENSOR_FLAGS": f"base_compiledir={scratch}",
             "NUMBA_CACHE_DIR": numba_cache or scratch,
         }
+        if devices > 1:  # with no spare thread, XLA piles up tasks in a long loop until memory runs out
+            cold["PJRT_NPROC"] = str(2 * devices)
         with mock.patch.dict(os.environ, cold), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             return pool.submit(work, *arguments).result()
 
