@@ -129,6 +129,10 @@ class TreeChain:
     def state(self) -> TreeState:
         return self.settings._replace(paths=self.tree.paths.copy(), levels=self.tree.levels.copy())
 
+    @property
+    def num_nodes(self) -> Int[NDArray, "L"]:
+        return np.asarray(np.add.reduceat(self.tree.documents[:-1] > 0, self.tree.firsts[:-1]))
+
     def _seed(self) -> np.uint64:
         return np.uint64(self.rng.integers(2**63))
 
@@ -165,7 +169,7 @@ class TreeChain:
         """
         upper, order = int(self.rng.integers(self.program.depth - 1)), np.arange(self.program.depth, dtype=np.uint8)
         pair = [upper, upper + 1]
-        above, below = np.add.reduceat(self.tree.documents[:-1] > 0, self.tree.firsts[:-1])[pair]
+        above, below = self.num_nodes[pair]
         if below > above + _SPARE_NODES:  # the paths stay, so the way back is offered just as often
             return
         order[pair], old = pair[::-1], self.state

@@ -11,7 +11,7 @@ from stickbreak.inference.components.states import MONITORED_ROWS, PROBES, large
 from stickbreak.inference.gibbs.mixture import State
 from stickbreak.inference.posterior import Draw, spread
 from stickbreak.models import kernel
-from stickbreak.models.base import NDArray
+from stickbreak.models.base import NDArray, padding_for
 from stickbreak.models.concentration import is_learned
 from stickbreak.models.mixture import MixtureProgram, PreparedMixture
 from stickbreak.models.rows import Rows
@@ -38,7 +38,7 @@ class Monitor(NamedTuple):
     @classmethod
     def of(cls, prepared: PreparedMixture) -> Monitor:
         rows, probes = monitored_rows(prepared)
-        values, size = prepared.values[rows], len(rows) + -len(rows) % 32
+        values, size = prepared.values[rows], len(rows) + padding_for(len(rows), 32)
         jacobian = np.pad(prepared.log_jacobian(values), (0, size - len(rows)))
         monitor = cls(prepared.pack_rows(rows, size)[0], jacobian, probes, large_size(len(prepared.informative)))
         on_device: Monitor = jax.device_put(monitor)

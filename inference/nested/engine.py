@@ -119,7 +119,7 @@ class TreeEngine(ProgramEngine):
         if inferred := self.model.depth is None:
             quantities["num_levels"] = np.count_nonzero(shares >= LEVEL_IN_USE)
         else:
-            quantities["num_nodes"] = np.add.reduceat(tree.documents[:-1] > 0, tree.firsts[:-1])[1:]
+            quantities["num_nodes"] = chain.num_nodes[1:]
             quantities["level_share"] = shares
         learned = [name for name in self.program.learned if name == "doc_concentration" or not inferred]
         quantities |= {name: getattr(state, name) for name in learned}
