@@ -147,14 +147,17 @@ class Hidden:
         return self._joined(states), (self._joined(added) + log_base) * self.steps.weight.ravel()
 
     def smoothed(self, keep: Callable[[Array], Array]) -> tuple[Array, Float[Array, "N"]]:
-        """Each step's state given all the steps, and the probability that it is that of the step before."""
+        """Each step's state given all the steps, and the probability that it is that of the step before.
+
+        The last window's padding stays, since cutting it off would copy the results.
+        """
 
         def visit(_: Array, __: Steps, chain: kernel.Chain) -> tuple[Array, tuple[Array, Array]]:
             found = kernel.marginals(chain)
             return found.states[0], (keep(found.states), found.stays)
 
         (states, stays), pairs, _ = self._backwards(visit)
-        return self._joined(states), self._joined(stays.at[:, 0].set(jnp.trace(pairs, axis1=1, axis2=2)))
+        return states.reshape(-1, *states.shape[2:]), stays.at[:, 0].set(jnp.trace(pairs, axis1=1, axis2=2)).ravel()
 
     def sample_path(self, key: PRNGKeyArray) -> Int[Array, "N"]:
         def visit(index: Array, _: Steps, chain: kernel.Chain) -> tuple[Array, Array]:

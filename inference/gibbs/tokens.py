@@ -13,7 +13,7 @@ from scipy import sparse
 
 from stickbreak.inference.gibbs import jumps
 from stickbreak.inference.gibbs.word_lists import STRIDE, WordTopics, add_one, find, take_one
-from stickbreak.inference.native import kernel, uniform
+from stickbreak.inference.native import kernel, prefetch, uniform
 from stickbreak.models.base import NDArray
 from stickbreak.models.corpus import Tokens
 from stickbreak.models.random import GOLDEN
@@ -21,6 +21,7 @@ from stickbreak.models.random import GOLDEN
 UNASSIGNED = -1
 _BLOCK_BITS = 5
 _BURN_IN = 10
+_LOOK_AHEAD = 3
 
 
 def tally(rows: Int[NDArray, "N"], labels: Int[NDArray, "*S N"], shape: tuple[int, int]) -> sparse.csr_array:
@@ -95,14 +96,16 @@ def _sweep(
     one, bits, size = index(1), index(_BLOCK_BITS), index(len(shapes))
     padding, doc_concentration = smoothing * len(sizes), 0.0
     own, share, running, blocks, present, repeats = scratch
-    whole = 0.0
+    whole, last = 0.0, index(len(words) - 1)
 
-    def refresh(topic: Any) -> Any:
-        fresh = (own[topic] + shapes[topic]) / (totals[topic] + padding)
+    def set_share(topic: Any, fresh: float) -> Any:
         change = fresh - share[topic]
         share[topic] = fresh
         blocks[topic >> bits] += change
         return change
+
+    def refresh(topic: Any) -> Any:
+        return set_share(topic, (own[topic] + shapes[topic]) / (totals[topic] + padding))
 
     for each in range(size):
         whole += refresh(each)
@@ -122,14 +125,19 @@ def _sweep(
             previous, row = row, index(number % len(labels))
             for token in range(first, end):
                 word, old = words[token], labels[previous, token]
+                ahead = word_starts[words[min(token + index(_LOOK_AHEAD), last)]]
+                prefetch(topics, ahead)
+                prefetch(counts, ahead)
                 start, length, mass, old_at, entry = word_starts[word], sizes[word], 0.0, index(0), index(0)
                 while entry < length:
+                    part = -0.0  # a stride's sum need not wait for the one before it
                     for _ in range(STRIDE):
                         held = topics[start + entry]
                         old_at = entry if held == old else old_at
-                        mass += counts[start + entry] * share[held]
-                        running[entry] = mass
+                        part += counts[start + entry] * share[held]
+                        running[entry] = mass + part
                         entry += one
+                    mass += part
                 seed += GOLDEN
                 if old >= 0:
                     # Most tokens stay where they are, so that is tested before anything is changed.
@@ -144,7 +152,7 @@ def _sweep(
                     point += skipped * (point + skipped >= running[old_at])
                     own[topic] -= 1
                     totals[topic] -= 1
-                    whole += refresh(topic)
+                    whole += set_share(topic, without)
                 else:
                     point = uniform(seed) * (mass + smoothing * whole)
                     log_evidence[document] += np.log(abs(mass + smoothing * whole) / (assigned + doc_concentration))

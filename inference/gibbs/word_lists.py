@@ -12,7 +12,7 @@ from scipy import sparse
 from stickbreak.inference.native import inner
 from stickbreak.models.base import NDArray
 
-STRIDE = 4
+STRIDE = 6
 """Lists are read this many entries at a time, past their end, since a loop of uneven length is mispredicted."""
 ONE = np.uint64(1)
 _EMPTY = 1e-9

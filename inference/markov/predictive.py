@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -60,8 +61,8 @@ class Predictor:
 
     def _along(self, work: Callable[..., Any], series: Series, *by_draw: NDArray) -> Iterator[Any]:
         """The same for results by step."""
-        for result in self._by_draw(work, self._packed(series), len(series.values), *by_draw):
-            yield jax.tree.map(lambda by_step: by_step[: len(series.values)], result)
+        results = self._by_draw(work, self._packed(series), length := len(series.values), *by_draw)
+        return map(partial(jax.tree.map, lambda by_step: by_step[:length]), results)  # it holds on to no result
 
     def _packed(self, series: Series) -> Steps:
         """Lengths are rounded up, so that similar ones share compiled code."""

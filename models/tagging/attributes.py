@@ -97,12 +97,13 @@ def of_rules(rules: Sequence[Rule], sentences: Sentences) -> Attributes:
     keys: list[str] = []
     ids = np.empty((len(rules), len(tokens)), np.int32)
     for row, rule in zip(ids, rules, strict=True):
-        parts, combined, kinds = list(map(seen_by, rule.macros)), np.zeros(len(tokens), int), 1
+        parts = list(map(seen_by, rule.macros))
         if len(parts) == 1:  # its cells are distinct already
             row[:] = parts[0][0] + len(keys)
             keys += map(rule.pattern.format, parts[0][1])
             continue
-        for codes, texts in parts:
+        combined, kinds = parts[0][0] if parts else np.zeros(len(tokens), int), 1
+        for codes, texts in parts[1:]:
             combined, distinct = pd.factorize(combined * len(texts) + codes)
             kinds = len(distinct)
         example = np.zeros(kinds, int)

@@ -159,7 +159,8 @@ def test_windows_give_the_results_of_the_whole_chain(x64, monkeypatch):
     def results(table):
         hidden = steps.Hidden(family, coefficients, jax.numpy.asarray(table), jax.tree.map(jax.numpy.asarray, packed))
         paths = jax.lax.map(hidden.sample_path, jax.random.split(jax.random.key(0), 3000))
-        return (hidden.expectation(), hidden.filtered(), hidden.smoothed(lambda states: states)), paths
+        smoothed = [part[: packed.weight.size] for part in hidden.smoothed(lambda states: states)]
+        return (hidden.expectation(), hidden.filtered(), smoothed), paths
 
     # In the second, a change of state costs more than a float can hold, and the first state is all but fixed.
     stuck = np.where(np.r_[[[1, 0, 0]], np.eye(3)], 0, -1000.0)
