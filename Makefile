@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Each worker takes a run of neighbouring tests, which mostly share their compiled code.
+PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
 SOURCES := $(shell find api models inference experiments -type f -not -path '*/__pycache__/*' | sort)
 
 .PHONY: demo test test-all lint bench install
@@ -8,12 +10,13 @@ SOURCES := $(shell find api models inference experiments -type f -not -path '*/_
 demo: install
 	$(BIN)/stickbreak demo -o results/demo
 
-# Each worker takes a run of neighbouring tests, which mostly share their compiled code.
+# Most tests spend their time compiling, which XLA's optimiser nearly doubles. Those that draw for long need it.
 test: install
-	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not long"
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST) -m "not many_draws and not long"
+	$(PYTEST) -m "many_draws and not long"
 
 test-all: install
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(PYTEST)
 
 lint: install
 	$(BIN)/ruff check .

@@ -52,6 +52,10 @@ class Sampler(ABC):
     def advance(self, state: Any, warming: bool, steps: int) -> tuple[Any, Draw]:
         """Take `steps` steps, no more than `chunk`, and return the state and `chunk` draws (see `chunked`)."""
 
+    def kept_like(self, state: Any) -> dict[str, Any]:
+        """Arrays of the sizes that one draw keeps of its state."""
+        return {name: chunk[0] for name, chunk in jax.device_get(self.advance(state, True, 0)[1].state).items()}
+
     @abstractmethod
     def info(self) -> dict[str, Any]: ...
 
@@ -120,8 +124,7 @@ def _run(
     sampler: Sampler, states: list[Any], draws: int, progress: Progress, first: int = 0, warming: bool = False
 ) -> tuple[Posterior, list[Any]]:
     """Make draws number `first` onwards."""
-    example = sampler.advance(states[0], warming, 0)[1]
-    stride = state_stride(example.state, (first + draws) * len(states) / sampler.chunk, sampler.state_bytes)
+    stride = state_stride(sampler.kept_like(states[0]), (first + draws) * len(states), sampler.state_bytes)
 
     def run_chain(state: Any) -> tuple[Any, Draw]:
         parts, done = list[Draw](), 0

@@ -83,7 +83,7 @@ def kept(chunk: Draw, first: int, count: int, stride: int) -> Draw:
 
 def state_stride(state: Any, copies: float, most: int = STATE_BYTES) -> int:
     """The power of two by which to thin this many copies of a state to fit in `most` bytes."""
-    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
+    size = sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(state))
     return 1 << max(0, int(np.ceil(np.log2(max(size * copies, 1) / most))))
 
 

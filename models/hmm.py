@@ -12,7 +12,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from stickbreak.models import concentration as settings
-from stickbreak.models.base import InputError, NDArray, require_count
+from stickbreak.models.base import InputError, NDArray, settle_count
 from stickbreak.models.families.base import Family, column_names, require_family
 from stickbreak.models.families.discrete import Bernoulli, Categorical
 from stickbreak.models.families.gaussian import Gaussian
@@ -173,7 +173,7 @@ class InfiniteHMM(MarkovModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         settings.check("concentration", self.concentration)
-        object.__setattr__(self, "truncation", _states("truncation", self.truncation, 2))
+        settle_count(self, "truncation", 2, MAX_STATES)
 
     def __repr__(self) -> str:
         sticks = [f"truncation={self.truncation}"] if self.truncation else []
@@ -194,7 +194,8 @@ class HMM(MarkovModel):
     num_states: int
 
     def __init__(self, num_states: int, family: Family | None = None, **options: Any) -> None:
-        object.__setattr__(self, "num_states", _states("num_states", num_states or 0, 1))
+        object.__setattr__(self, "num_states", num_states or 0)
+        settle_count(self, "num_states", 1, MAX_STATES)
         super().__init__(family=family, **options)
 
     def __repr__(self) -> str:
@@ -208,13 +209,6 @@ class HMM(MarkovModel):
 def _column_names(data: Any) -> list[str]:
     parts = list(data.values()) if is_dict_of_sequences(data) else data if is_list_of_groups(data) else [data]
     return list(map(str, parts[0])) if isinstance(parts[0], pd.DataFrame | dict) and not is_text(data) else []
-
-
-def _states(name: str, value: int | None, least: int) -> int | None:
-    require_count(name, value, least)
-    if value is not None and value > MAX_STATES:
-        raise InputError(f"{name} must be at most {MAX_STATES}, not {value}")
-    return value and int(value)
 
 
 def require_room(steps: int, states: int) -> None:

@@ -51,6 +51,7 @@ def test_von_mises(run, tmp_path):
     assert sb.load(path, model=fit.model).log_predictive(angles).tolist() == fit.log_predictive(angles).tolist()
 
 
+@pytest.mark.many_draws
 def test_regressions(run, tmp_path):
     names = run("regressions")
     fit, table = names["fit"], names["table"]

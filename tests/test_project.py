@@ -11,6 +11,7 @@ import stickbreak as sb
 ROOT = Path(__file__).parent.parent
 LAYERS = ["models", "inference", "api", "experiments"]
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text()]
+COMPARISON = ROOT / "docs" / "comparison.md"
 
 
 def imported_layers(source):
@@ -36,14 +37,15 @@ def run_examples(page):
     return names
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page != COMPARISON], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples(page)
 
 
-def test_the_readmes_nuts_passes_and_agrees_with_gibbs_on_real_data():
+@pytest.mark.many_draws
+def test_the_readmes_nuts_passes_and_agrees_with_the_manuals_gibbs():
     nuts = run_examples(ROOT / "README.md")["nuts"]
-    comparison = sb.compare(nuts, sb.fit(nuts.model, sb.example("galaxies"), "gibbs"))
+    comparison = sb.compare(nuts, run_examples(COMPARISON)["gibbs"])
     assert comparison.agrees, comparison
     assert "split-merge" in nuts.info["moves"]

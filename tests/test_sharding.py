@@ -20,7 +20,7 @@ def test_sharded_runs_equal_the_single_device_one(tmp_path):
         address = "{}:{}".format(*free.getsockname())
     command, outputs = [sys.executable, sharded_run.__file__, address], [tmp_path / f"{at}.txt" for at in range(2)]
     local = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-    local["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # their time is all compiling
+    local["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # their time is all compiling
     processes = []
     try:
         for at, path in enumerate(outputs):

@@ -13,9 +13,9 @@ import jax
 import platformdirs
 
 from stickbreak import models
-from stickbreak.cli import features, language, mixtures, networks, printing, queries, sequences, taggers, topics
+from stickbreak.cli import language, mixtures, printing, queries, taggers, topics
 from stickbreak.cli.jobs import Job, with_results
-from stickbreak.cli.kinds import kind_of
+from stickbreak.cli.kinds import kind_named, kind_of
 from stickbreak.cli.outputs import check_outputs, note, write_outputs, write_report
 from stickbreak.comparison import compare
 from stickbreak.fitting import fit
@@ -51,8 +51,7 @@ def _keep_compiled_code() -> None:
 
 
 def _fit(options: Namespace) -> None:
-    kinds = {"hdp": topics, "lda": topics, "hlda": topics, "hmm": sequences, "lm": language, "ibp": features}
-    kind = (kinds | {"network": networks}).get(options.model, mixtures)
+    kind = kind_named(options.model)
     check_outputs(options.output, _inputs(options), (".nc", ".html", *TABLE_ENDINGS), kind.TABLES)
     if len(set(options.method)) > 1 and any(path.suffix.lower() == ".nc" for path in options.output):
         raise InputError("a .nc file holds one fit; give a folder to save several methods")

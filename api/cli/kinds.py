@@ -1,6 +1,7 @@
-"""Which module serves a fit. Each has `predict`, `findings`, `data_json` and `fit_json`.
+"""Which module serves a fit, or a model of `stickbreak fit`.
 
-Those behind `stickbreak fit` also have `TABLES`, `job` and `tables`, and those for text have `perplexity`.
+Each has `predict`, `findings`, `data_json` and `fit_json`. Those behind `stickbreak fit` also have `TABLES`, `job`
+and `tables`, and those for text have `perplexity`.
 """
 
 from types import ModuleType
@@ -17,18 +18,22 @@ from stickbreak.sequence_fit import SequenceFit
 from stickbreak.tagger_fit import TaggerFit
 
 _KINDS = (
-    (MixtureFit, mixtures),
-    (CorpusFit, topics),
-    (SequenceFit, sequences),
-    (TaggerFit, taggers),
-    (LanguageFit, language),
-    (FeatureFit, features),
-    (NetworkFit, networks),
+    (mixtures, MixtureFit, ("mixture", "hdp-mixture")),
+    (topics, CorpusFit, ("hdp", "lda", "hlda")),
+    (sequences, SequenceFit, ("hmm",)),
+    (taggers, TaggerFit, ()),
+    (language, LanguageFit, ("lm",)),
+    (features, FeatureFit, ("ibp",)),
+    (networks, NetworkFit, ("network",)),
 )
 
 
+def kind_named(model: str) -> ModuleType:
+    return next(module for module, _, names in _KINDS if model in names)
+
+
 def kind_of(fit: Fit) -> ModuleType:
-    for kind, module in _KINDS:
+    for module, kind, _ in _KINDS:
         if isinstance(fit, kind):
             return module
     raise InputError("this is a fit of your own function, which only Python can predict from")

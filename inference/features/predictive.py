@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import special
 
-from stickbreak.inference.gibbs.buffet import cell_kinds
+from stickbreak.inference.gibbs.buffet import cell_kinds, log_lacking
 from stickbreak.inference.gibbs.features import next_uniform, row_score
 from stickbreak.inference.native import kernel
 from stickbreak.models.base import NDArray
@@ -92,10 +92,7 @@ def infer(
     spreads = (chances * (1 - chances))[:, None] * own.weights[:-1] ** 2
     order = np.flatnonzero(own.log_chances >= min(np.log(rarest), own.log_chances.max()))
     order = order[np.argsort(-(spreads[order] / own.noise**2).sum(1), kind="stable")]
-    weights, log_absent = (
-        own.weights[order].astype(float),
-        np.log(-np.expm1(np.minimum(own.log_chances[order], -1e-30))),
-    )
+    weights, log_absent = own.weights[order].astype(float), log_lacking(own.log_chances[order])
     expected, later = chances[order, None] * weights, np.r_[spreads[order][:0:-1].cumsum(0)[::-1], np.zeros((1, width))]
     stages = (
         own.log_chances[order] - log_absent,
@@ -142,6 +139,6 @@ def oriented(own: Parameters, packed: Int[NDArray, "N B"]) -> tuple[Parameters, 
     holders = has.sum(0, dtype=int)
     leaning = np.log((len(has) - holders + 0.5) / (holders + 0.5)) + weights.sum(1) / np.linalg.norm(weights, axis=1)
     swap = (leaning < 0) & (holders > 0)
-    log_chances = np.where(swap, np.log(-np.expm1(np.minimum(own.log_chances, -1e-30))), own.log_chances)
+    log_chances = np.where(swap, log_lacking(own.log_chances), own.log_chances)
     weights = np.vstack([np.where(swap[:, None], -weights, weights), own.weights[-1] + weights[swap].sum(0)])
     return Parameters(log_chances, weights, own.noise), np.packbits(has ^ swap, axis=1)

@@ -30,6 +30,11 @@ class FeatureState(NamedTuple):
         return np.asarray(self.has[rows][:, used] @ self.weights[:-1][used] + self.weights[-1])
 
 
+def log_lacking(log_chances: Float[NDArray, "K"]) -> Float[NDArray, "K"]:
+    """The log chance that a row lacks each feature, on the host."""
+    return np.asarray(np.log(-np.expm1(np.minimum(log_chances, -1e-30))))
+
+
 def cell_kinds(values: Float[NDArray, "N D"], binary: bool) -> Int[NDArray, "N D"]:
     return np.ascontiguousarray(np.where(np.isnan(values), MISSING, 2 * values - 1 if binary else REAL), np.int8)
 
@@ -123,7 +128,7 @@ class FeatureChain:
         used, factor, whitened = self._posterior(has, cells)
         covariance, means = np.eye(size) * state.signal**2, np.zeros((size, width))
         covariance[np.ix_(used, used)], means[used] = factor.T @ factor, factor.T @ whitened
-        logits = state.log_chances - np.log(-np.expm1(np.minimum(state.log_chances, -1e-300)))
+        logits = state.log_chances - log_lacking(state.log_chances)
         scratch = (
             np.zeros((3, size)),
             np.zeros((3, width)),

@@ -1,7 +1,5 @@
 """Fitting a network's tables by any method, and drawing more."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -17,7 +15,7 @@ from stickbreak.inference.posterior import Draw, Posterior
 from stickbreak.inference.svi import autoguide, restarts
 from stickbreak.inference.sweeping import run as sweeping
 from stickbreak.inference.workers import Progress
-from stickbreak.models.base import InputError, NDArray, Sites, float64
+from stickbreak.models.base import InputError, Sites, float64
 from stickbreak.models.networks.junction import UNSEEN
 from stickbreak.models.networks.kinds import BayesianNetwork, LearnableNetwork, MarkovNetwork
 from stickbreak.models.networks.likelihood import Cases
@@ -72,10 +70,8 @@ class _Program:
     def optimiser(self, method: SVI) -> autoguide.Optimiser:
         """A guide of the user's own is called with the data."""
         data = None if autoguide.is_named(method.guide) else self.network.variables.frame(self.cases.rows)
-        return autoguide.Optimiser(autoguide.Problem(self, (data,), self.record), method)
-
-    def probing(self, sample: restarts.Sample) -> restarts.Sample:
-        return lambda seeds: self.probes.added(sample(seeds))
+        problem = autoguide.Problem(self, (data,), self.record, finish=lambda draws, _: self.probes.added(draws))
+        return autoguide.Optimiser(problem, method)
 
 
 def fit(network: LearnableNetwork, cases: Cases, method: Method, seed: int, progress: Progress) -> Posterior:
@@ -88,7 +84,6 @@ def fit(network: LearnableNetwork, cases: Cases, method: Method, seed: int, prog
             return chains.sample(sampler, sampler.start(method.chains or chains.DEFAULT_CHAINS, rng), progress)
         if isinstance(method, SVI):
             runs = program.optimiser(method).restarts(method.restarts or 2, program.probes.info(), rng, progress)
-            runs = [run._replace(sample=program.probing(run.sample)) for run in runs]
             return restarts.best_of(runs, method.draws or restarts.DEFAULT_DRAWS, 0, rng, progress)
     assert isinstance(network, BayesianNetwork)
     return sweeping.fit(TableEngine(network, cases), method, seed, progress)
@@ -102,10 +97,6 @@ def extend(
         if isinstance(method, NUTS):
             return program.nuts(method, earlier.info.get("whitened", False)).extend(earlier, draws, progress)
         if isinstance(method, SVI):
-
-            def sampler_of(leaves: Sequence[NDArray]) -> restarts.Sample:
-                return program.probing(program.optimiser(method).sampler(leaves))
-
-            return restarts.extend(sampler_of, earlier, draws, progress)
+            return restarts.extend(program.optimiser(method).sampler, earlier, draws, progress)
     assert isinstance(network, BayesianNetwork)
     return sweeping.extend(TableEngine(network, cases), method, earlier, draws, progress)

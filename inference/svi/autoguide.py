@@ -51,6 +51,8 @@ class Problem:
     minibatch: Callable[[PRNGKeyArray, tuple[Any, ...]], tuple[Any, ...]] | None = None
     starts: Sequence[Sites] = ()
     """Unconstrained values of the sites, and of any parameters, for each restart of a named guide."""
+    finish: Callable[[Draw, NDArray], Draw] = lambda draws, _: draws
+    """Completes a chunk of draws on the host, given their seeds."""
     ours: bool = True
     """A user's function is left to NumPyro, which checks it and looks for a start where its density is finite."""
 
@@ -134,7 +136,8 @@ class Optimiser:
         return draws
 
     def sampler(self, leaves: Sequence[NDArray]) -> Sample:
-        return partial(self._draws, jax.tree.unflatten(jax.tree.structure(self.first), leaves))
+        params = jax.tree.unflatten(jax.tree.structure(self.first), leaves)
+        return lambda seeds: self.problem.finish(jax.device_get(self._draws(params, seeds)), seeds)
 
     def _start(self, index: int, rng: np.random.Generator) -> Any:
         if not is_named(self.method.guide):

@@ -1,10 +1,7 @@
 """Fitting an engine by any method, and drawing more."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array
 
@@ -70,29 +67,27 @@ def _fit_guide(engine: ProgramEngine, method: SVI, rng: np.random.Generator, pro
     if autoguide.is_named(method.guide):
         engine, states = _piloted(engine, method, count, rng, progress)
         starts = [engine.guide_start(state, rng) for state in states]
-    engine, optimiser, record = _optimiser(engine, method, starts)
+    engine, optimiser = _optimiser(engine, method, starts)
     runs = optimiser.restarts(count, engine.info() | {"moves": []}, rng, progress)
-    runs = [run._replace(sample=partial(record, run.sample)) for run in runs]
     return restarts.best_of(runs, method.draws or _GUIDE_DRAWS, np.inf, rng, progress)
 
 
-def _optimiser(
-    engine: ProgramEngine, method: SVI, starts: list[Sites]
-) -> tuple[ProgramEngine, autoguide.Optimiser, Callable[[restarts.Sample, NDArray], Any]]:
-    """The optimiser draws states, and the function records them as a sampler would."""
+def _optimiser(engine: ProgramEngine, method: SVI, starts: list[Sites]) -> tuple[ProgramEngine, autoguide.Optimiser]:
+    """It draws states, and records them as a sampler would."""
     engine, model, arguments = (engine, engine.target, ()) if autoguide.is_named(method.guide) else engine.own_program
 
     def lowered(sites: Sites, seed: Array) -> Draw:
         return Draw({}, {}, {"lowered": engine.target.lower(sites, as_key(seed))})
 
-    def record(sample: restarts.Sample, seeds: NDArray) -> Any:
-        (states, outside), draws = jax.device_get(sample(seeds).state["lowered"]), []
+    def record(drawn: Draw, seeds: NDArray) -> Any:
+        (states, outside), draws = drawn.state["lowered"], []
         for at, seed in enumerate(seeds):
             chain = engine.chain(states._make(part[at] for part in states), np.random.default_rng(seed))
             draws.append(recorded(engine, chain, outside[at]))
         return stack(draws)
 
-    return engine, autoguide.Optimiser(autoguide.Problem(model, arguments, lowered, starts=starts), method), record
+    problem = autoguide.Problem(model, arguments, lowered, starts=starts, finish=record)
+    return engine, autoguide.Optimiser(problem, method)
 
 
 def extend(engine: Engine, method: Method, earlier: Posterior, draws: int, progress: Progress) -> Posterior:
@@ -101,8 +96,7 @@ def extend(engine: Engine, method: Method, earlier: Posterior, draws: int, progr
     with float64():
         if isinstance(method, SVI):
             assert isinstance(engine, ProgramEngine)
-            _, optimiser, record = _optimiser(engine, method, [])
-            return restarts.extend(lambda leaves: partial(record, optimiser.sampler(leaves)), earlier, draws, progress)
+            return restarts.extend(_optimiser(engine, method, [])[1].sampler, earlier, draws, progress)
         sampler = SweepSampler(method, engine)
         states = chains.resumed_states(earlier, sampler.first(engine.like(), np.random.default_rng(0)))
         return chains.extend(sampler, earlier, states, draws, progress)[0]

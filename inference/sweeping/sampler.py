@@ -64,13 +64,11 @@ class SweepSampler(Sampler):
         assert isinstance(self.engine, ProgramEngine)
         return State(new_seed(rng), own, self.engine.lift(own, rng)[0], self.engine.variances(own), first_tuning())
 
+    def kept_like(self, state: State) -> dict[str, Any]:
+        return self.engine.record(self.engine.chain(state.own, np.random.default_rng(0))).state
+
     def advance(self, state: State, warming: bool, steps: int) -> tuple[State, Draw]:
         rng, engine, draws = np.random.default_rng(state.seed), self.engine, []
-        if not steps:  # only the size of a chunk's states is wanted
-            kept = engine.record(engine.chain(state.own, rng)).state
-            return state, Draw(
-                {}, {}, {name: np.broadcast_to(v, (self.chunk, *np.shape(v))) for name, v in kept.items()}
-            )
         if isinstance(self.method, Gibbs):
             chain = engine.chain(state.own, rng)
             for _ in range(steps):

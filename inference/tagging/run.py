@@ -1,8 +1,7 @@
 """Fitting a tagger by any method, and drawing more."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -73,7 +72,6 @@ def fit(model: Tagger, prepared: Prepared, method: Method, seed: int, progress: 
         assert isinstance(method, SVI)
         if uses_program(method):
             runs = program.optimiser(method, rng).restarts(method.restarts or 2, {}, rng, progress)
-            runs = [run._replace(sample=program.probing(run.sample)) for run in runs]
         else:
             runs = tagging.restarts(model, prepared, program.probes, method, rng, progress)
         return restarts.best_of(runs, method.draws or restarts.DEFAULT_DRAWS, 0, rng, progress)
@@ -88,13 +86,9 @@ def extend(
         if isinstance(method, NUTS):
             return _NUTS(program, method).extend(earlier, draws, progress)
         assert isinstance(method, SVI)
-
-        def sampler_of(leaves: Sequence[NDArray]) -> restarts.Sample:
-            if uses_program(method):
-                return program.probing(program.optimiser(method, rng).sampler(leaves))
-            return tagging.sampler(program.probes, leaves)
-
-        return restarts.extend(sampler_of, earlier, draws, progress)
+        if uses_program(method):
+            return restarts.extend(program.optimiser(method, rng).sampler, earlier, draws, progress)
+        return restarts.extend(partial(tagging.sampler, program.probes), earlier, draws, progress)
 
 
 def _point(prepared: Prepared, weights: NDArray, info: dict[str, Any]) -> Posterior:
@@ -143,15 +137,13 @@ class Program:
         draws = jax.device_get(draws)
         return draws._replace(quantities=draws.quantities | self.probes.of(draws.state["weights"]))
 
-    def probing(self, sample: restarts.Sample) -> restarts.Sample:
-        return lambda seeds: self.probed(sample(seeds))
-
     def optimiser(self, method: SVI, rng: np.random.Generator) -> autoguide.Optimiser:
         scale = {"scale": np.zeros(())} if concentration.is_learned(self.model.scale_setting) else {}
         starts: list[Any] = [
             scale | {"standardised": rng.normal(0, 0.1, self.prepared.index.size)} for _ in range(method.restarts or 2)
         ]
-        return autoguide.Optimiser(autoguide.Problem(self, (), self.record, starts=starts), method)
+        problem = autoguide.Problem(self, (), self.record, starts=starts, finish=lambda draws, _: self.probed(draws))
+        return autoguide.Optimiser(problem, method)
 
 
 class _NUTS(GenericNUTS):

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Array
 
@@ -109,32 +108,28 @@ def _fit_autoguide(
         pilot = NUTS(count, draws=method.steps)
         sampler, states = _start_chains(model, corpus, _first_size(model, corpus, pilot), pilot, rng, progress)
         sticks, starts = sampler.program.truncation, [state.free or {} for state in states]
-    optimiser, recorded = _autoguide(model, corpus, sticks, method, starts)
-    runs = optimiser.restarts(count, {"truncation": sticks}, rng, progress)
-    runs = [run._replace(sample=partial(recorded, run.sample)) for run in runs]
+    runs = _autoguide(model, corpus, sticks, method, starts).restarts(count, {"truncation": sticks}, rng, progress)
     return restarts.best_of(runs, method.draws or _GUIDE_DRAWS, np.inf, rng, progress)
 
 
-def _autoguide(
-    model: TopicModel, corpus: Corpus, sticks: int, method: SVI, starts: list[Sites]
-) -> tuple[autoguide.Optimiser, Any]:
-    """The optimiser, whose draws are labels, and a function that records them as a sampler would."""
+def _autoguide(model: TopicModel, corpus: Corpus, sticks: int, method: SVI, starts: list[Sites]) -> autoguide.Optimiser:
+    """It draws labels, and records them as a sampler would."""
     sampler = TopicSampler(Gibbs(), model.program(sticks), corpus, may_grow=False)
 
     def labelled(sites: Sites, seed: Array) -> Draw:
         labels, shared = nuts.lower(sampler.program, sampler.cells[1], sites, as_key(seed))
         return Draw({}, {}, {"labels": labels, "shared": shared})
 
-    def recorded(sample: restarts.Sample, seeds: NDArray) -> Any:
-        drawn = jax.device_get(sample(seeds).state)
+    def recorded(draws: Draw, seeds: NDArray) -> Any:
+        drawn = draws.state
         each = zip(drawn["labels"], map(Shared._make, zip(*drawn["shared"], strict=True)), seeds, strict=True)
         return stack(
             [sampler.record(Chain(sampler.program, corpus, z, s, np.random.default_rng(k))) for z, s, k in each]
         )
 
-    problem = autoguide.Problem(sampler.program, sampler.cells[:1], labelled, starts=starts)
-    own = autoguide.Problem(model, (corpus,), labelled)
-    return autoguide.Optimiser(problem if autoguide.is_named(method.guide) else own, method), recorded
+    problem = autoguide.Problem(sampler.program, sampler.cells[:1], labelled, starts=starts, finish=recorded)
+    own = autoguide.Problem(model, (corpus,), labelled, finish=recorded)
+    return autoguide.Optimiser(problem if autoguide.is_named(method.guide) else own, method)
 
 
 def extend(
@@ -150,5 +145,5 @@ def extend(
             return chains.extend(sampler, earlier, states, draws, progress)[0]
         if not _is_dense(method):
             return restarts.extend(partial(variational.sampler, program, Probes.of(corpus)), earlier, draws, progress)
-        optimiser, recorded = _autoguide(model, corpus, program.truncation, method, [])
-        return restarts.extend(lambda leaves: partial(recorded, optimiser.sampler(leaves)), earlier, draws, progress)
+        optimiser = _autoguide(model, corpus, program.truncation, method, [])
+        return restarts.extend(optimiser.sampler, earlier, draws, progress)

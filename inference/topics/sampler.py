@@ -117,10 +117,10 @@ class TopicSampler(Sampler):
         draw.quantities["log_likelihood"], draw.state["labels"] = chain.log_likelihood(), chain.labels.copy()
         return draw
 
+    def kept_like(self, state: State) -> dict[str, Any]:
+        return {"labels": state.labels, "shapes": state.shared.log_weights}
+
     def advance(self, state: State, warming: bool, steps: int) -> tuple[State, Draw]:
-        if not steps:  # only the size of a chunk's states is wanted
-            kept = state.labels, state.shared.log_weights
-            return state, Draw({}, {}, {str(at): np.broadcast_to(v, (self.chunk, len(v))) for at, v in enumerate(kept)})
         rng, draws = np.random.default_rng(state.seed), []
         if isinstance(self.method, Gibbs):
             chain = Chain(self.program, self.corpus, state.labels, state.shared, rng)

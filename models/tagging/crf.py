@@ -67,7 +67,7 @@ class LinearChainCRF:
 
     @property
     def scale_setting(self) -> Any:
-        return concentration.resolve(self.scale, dist.LogNormal(np.float64(0), np.float64(1), validate_args=False))
+        return concentration.resolve(self.scale, concentration.log_normal_prior(0, 1))
 
     def _rules(self, sentences: Sentences) -> tuple[Rule, ...]:
         if sentences.kind == DICTIONARIES:

@@ -21,6 +21,8 @@ from stickbreak.models import DPMixture
 from stickbreak.models.concentration import gamma_prior
 from support import LIMIT, assert_mean, blob_labels, two_blobs
 
+pytestmark = pytest.mark.many_draws
+
 
 def test_default_is_gibbs_and_passes(gibbs):
     assert gibbs.method == "gibbs"
@@ -62,7 +64,7 @@ def test_numpy_numbers_and_frames_as_settings(blobs, tmp_path):
 def test_arviz_works_on_the_result_as_it_is(gibbs, svi):
     for fit in (gibbs, svi):
         assert "num_clusters" in arviz_stats.summary(fit.idata).index
-        assert "num_clusters" in az.summary(az.from_datatree(fit.idata) if az.__version__ < "1" else fit.idata).index
+        assert "num_clusters" in az.summary(fit.idata).index
         loo = arviz_stats.loo(fit.idata, pointwise=True)
         np.testing.assert_allclose(loo.elpd / 120, fit.row_scores().mean(), atol=0.02)
     arviz_plots.plot_trace(gibbs.idata, var_names=["concentration"], backend="matplotlib")

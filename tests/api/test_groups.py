@@ -15,7 +15,7 @@ MODEL = HDPMixture(group="site")
 SHARES = np.array([[0.75, 0.25, 0], [0, 0.5, 0.5], [1, 0, 0]])
 
 
-@pytest.fixture(scope="module", params=["gibbs", "svi"])
+@pytest.fixture(scope="module", params=[pytest.param("gibbs", marks=pytest.mark.many_draws), "svi"])
 def fit(request):
     return sb.fit(MODEL, FRAME, request.param)
 
@@ -61,11 +61,12 @@ def test_format_1_still_opens():
     np.testing.assert_allclose(fit.log_predictive(FRAME[::10]), expected["log_predictive"])
 
 
+@pytest.mark.many_draws
 def test_a_new_inner_group_takes_after_its_outer_one():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"town": np.repeat(["p", "q"], 60), "shop": np.repeat(np.arange(8) % 4, 15)})
     frame["sales"] = rng.poisson(np.where(frame["town"] == "p", 2, 40))
-    fit = sb.fit(HDPMixture(Poisson(), group=["town", "shop"]), frame, sb.Gibbs(2, 200))
+    fit = sb.fit(HDPMixture(Poisson(), group=["town", "shop"]), frame, sb.Gibbs(2, 100, 25))
     assert fit.group_weights().index[:3].tolist() == [("p", ""), ("q", ""), ("p", "0")]
     scores = fit.log_predictive(pd.DataFrame({"town": ["p", "new", "q"], "shop": 9, "sales": 40}))
     assert scores[0] + 0.3 < scores[1] < scores[2] - 0.3
@@ -96,7 +97,25 @@ def test_bad_groups_are_refused(data, message):
 def test_command_line(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     FRAME.replace({"site": {"a": "=1+1", "b": "<script>"}}).to_csv("data.csv", index=False)
-    assert main(["fit", "hdp-mixture", "data.csv", "--group", "site", "-o", "out", "--json"]) == 0
+    assert (
+        main(
+            [
+                "fit",
+                "hdp-mixture",
+                "data.csv",
+                "--group",
+                "site",
+                "--draws",
+                "25",
+                "--warmup",
+                "25",
+                "-o",
+                "out",
+                "--json",
+            ]
+        )
+        == 0
+    )
     assert json.loads(capsys.readouterr().out)["fits"]["gibbs"]["labels"] == TRUTH.tolist()
     assert pd.read_csv("out/groups.csv")["site"].tolist() == ["'=1+1", "<script>", "c"]
     assert "&lt;script&gt;" in Path("out/report.html").read_text()

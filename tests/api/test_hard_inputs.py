@@ -11,8 +11,9 @@ from stickbreak.inference.components.run import default_method
 from stickbreak.models import Categorical, DPMixture, Gaussian, NegativeBinomial, Poisson, Product, StudentT
 from support import blob_labels, two_blobs
 
-both = pytest.mark.parametrize("method", [None, "svi"])
-both_at_length = pytest.mark.parametrize("method", [pytest.param(None, marks=pytest.mark.long), "svi"])
+DEFAULT, SHORT = pytest.param(None, marks=pytest.mark.long), pytest.param(sb.Gibbs(2, 100, 100), id="short")
+both = pytest.mark.parametrize("method", [DEFAULT, SHORT, "svi"])
+both_at_length = pytest.mark.parametrize("method", [DEFAULT, "svi"])
 
 
 def labels(data, method, model=None):
@@ -123,7 +124,8 @@ def test_large_data_keep_an_outlier_and_a_rare_cluster_and_build_nothing_quadrat
         fit.coclustering()
 
 
-def test_mixed_columns():
+@pytest.mark.parametrize("method", [DEFAULT, SHORT])
+def test_mixed_columns(method):
     rng = np.random.default_rng(0)
     group = blob_labels()
     frame = pd.DataFrame(
@@ -134,7 +136,7 @@ def test_mixed_columns():
         }
     )
     frame.iloc[::10, 2] = None
-    fit = sb.fit(DPMixture(Product({"x": Gaussian(), "visits": Poisson(), "colour": Categorical()})), frame)
+    fit = sb.fit(DPMixture(Product({"x": Gaussian(), "visits": Poisson(), "colour": Categorical()})), frame, method)
     assert adjusted_rand_score(fit.labels, group) > 0.9
     second = fit.clusters().set_index(["cluster", "parameter", "column"])["mean"].loc[1]
     np.testing.assert_allclose(second["mean", "visits"], frame["visits"][group == 1].mean(), rtol=0.05)

@@ -38,6 +38,7 @@ def fit():
     return sb.fit(MODEL, three_levels()[0], sb.Gibbs(4, 200, 50))
 
 
+@pytest.mark.many_draws
 def test_states_changes_and_transitions_are_found_in_the_order_of_the_rows(fit):
     frame, states = three_levels()
     assert fit.columns == [SCRIPT]
@@ -57,6 +58,7 @@ def test_states_changes_and_transitions_are_found_in_the_order_of_the_rows(fit):
     assert fit.transitions().sum(axis=1).between(0.98, 1 + 1e-9).all()
 
 
+@pytest.mark.many_draws
 def test_a_chain_finds_the_states_from_a_single_one_and_can_move_to_more_sticks(fit, x64):
     sampler = BlockedSampler.of(MARKOV, fit.prepared, sb.Gibbs(), 32, may_grow=True)
     chain = sampler.settled(MARKOV.blank_state(sampler.program, 1.0), np.zeros(sampler.rows.weight.shape, int))
@@ -70,6 +72,7 @@ def test_a_chain_finds_the_states_from_a_single_one_and_can_move_to_more_sticks(
     np.testing.assert_allclose(np.exp(wider.table[:33, :32]), np.exp(state.table), atol=1e-3)
 
 
+@pytest.mark.many_draws
 def test_scores_equal_a_forward_pass_in_logs_over_the_draws(fit):
     new = [np.array([1e6, np.nan, 1.006e6, 1.5e6, 1.012e6]), np.array([1.011e6])]
     drawn, tables = fit.components(40), fit.run.posterior.spaced_states(40)[0]["transition_table"]
@@ -88,6 +91,7 @@ def test_scores_equal_a_forward_pass_in_logs_over_the_draws(fit):
     assert wild[1] < -1e12 < wild[3] < -5
 
 
+@pytest.mark.many_draws
 def test_filtering_sees_only_the_past_and_forecasts_go_on_from_it(fit):
     new = 1e6 + 1e3 * np.array([0, 0, 0, 3, 6, 6, 6.0])
     filtered, smoothed = fit.filter(new), fit.predict_proba(new)
@@ -103,6 +107,7 @@ def test_filtering_sees_only_the_past_and_forecasts_go_on_from_it(fit):
     )
 
 
+@pytest.mark.many_draws
 def test_a_saved_fit_is_whole(fit, tmp_path):
     loaded, new = sb.load(fit.save(tmp_path / "fit.nc")), three_levels(1)[0]
     assert loaded.segmentation().equals(fit.segmentation())
@@ -120,6 +125,7 @@ def test_format_1_still_opens():
     np.testing.assert_allclose(fit.log_predictive(np.array(expected["new"])), expected["log_predictive"])
 
 
+@pytest.mark.many_draws
 def test_command_line_by_svi_agrees_on_the_states(fit, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     frame = three_levels()[0]

@@ -61,9 +61,11 @@ def test_a_second_fit_of_a_function_compiles_nothing_and_uses_its_own_data(metho
     assert_mean(draws, 4.8, 0.02 * isinstance(method, sb.SVI))
 
 
-def test_a_second_mixture_compiles_nothing(gibbs, svi, compiled):
-    for method in (sb.Gibbs(2, 20, 20), sb.SVI(draws=20)):
-        sb.fit(DPMixture(), two_blobs(seed=1), method)
+@pytest.mark.parametrize("method", [sb.Gibbs(2, 20, 20), sb.SVI(draws=20)], ids=["gibbs", "svi"])
+def test_a_second_mixture_compiles_nothing(method, compiled):
+    sb.fit(DPMixture(), two_blobs(), method)
+    compiled.clear()
+    sb.fit(DPMixture(), two_blobs(seed=1), method)
     assert not compiled
 
 

@@ -30,6 +30,7 @@ from support import (
     stick_log_evidence,
 )
 
+pytestmark = pytest.mark.many_draws
 ROWS = np.array([-2.4, -2.0, -1.7, -0.2, 0.3, 1.9, 2.2, 3.1])[:, None]
 POINTS = np.array([-2.0, 0.0, 1.0, 2.5, 6.0])[:, None]
 PRIOR = {"mean": np.array([0.5]), "mean_precision": 0.2, "dof": 4.0, "scale": np.array([[1.5]])}
@@ -51,7 +52,7 @@ def weighted_densities(fit, points):
 @pytest.mark.parametrize(
     ("method", "concentration"),
     [
-        pytest.param(method, value, marks=[pytest.mark.long] * (method == "nuts without moves" and value != 1))
+        pytest.param(method, value, marks=[pytest.mark.long] * (method != "gibbs"))
         for method in METHODS
         for value in (0.1, 1.0, 5.0)
     ],
@@ -79,6 +80,7 @@ def test_matches_enumeration_of_every_partition(method, concentration):
     np.testing.assert_allclose(np.exp(fit.log_predictive(POINTS)), densities.mean((0, 1)))
 
 
+@pytest.mark.long
 def test_gibbs_is_exact_under_a_binding_truncation_with_a_discount_and_a_learned_concentration():
     sticks, discount = 3, 0.4
     evidence = by_subset(len(ROWS), lambda subset: niw_log_evidence(ROWS[subset], **PRIOR))
@@ -147,7 +149,8 @@ def test_geweke_simulating_data_between_steps_keeps_the_prior(family, trajectori
             assert_mean(chain[name][:, entry] ** power, expected.mean(), stats.sem(expected), name)
 
 
-@pytest.mark.parametrize(("concentration", "draws"), [(0.01, 1000), pytest.param(100.0, 500, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize(("concentration", "draws"), [(0.01, 1000), (100.0, 500)])
 def test_extreme_concentrations_with_the_truncation_left_to_grow(concentration, draws):
     fit = sb.fit(DPMixture(Gaussian(**PRIOR), concentration), ROWS, sb.Gibbs(2, draws))
     count = exact(concentration)[0]

@@ -19,6 +19,7 @@ from stickbreak.models import Gaussian, HDPMixture, Poisson
 from stickbreak.models.random import as_key, new_seed
 from support import assert_mean, assert_share, blocks, crosstab, franchise_prior, niw_log_evidence, quantile_grid
 
+pytestmark = pytest.mark.many_draws
 VALUES, GROUPS = np.array([-2.2, -1.8, 0.4, 0.1, 2.3]), np.array([0, 0, 0, 1, 1])
 PRIOR = {"mean": np.array([0.5]), "mean_precision": 0.2, "dof": 4.0, "scale": np.array([[1.5]])}
 

@@ -57,6 +57,7 @@ def enumerated(states, infinite, size=20_000):
     ],
     ids=["gibbs", "nuts without moves", "finite"],
 )
+@pytest.mark.many_draws
 def test_matches_enumeration_of_every_path(model, method):
     drawn = run.fit(model, model.prepare(SEQUENCES), method, 0, Progress()).quantities
     for name, (mean, error) in enumerated(model.fixed_truncation, isinstance(model, InfiniteHMM)).items():
@@ -64,6 +65,7 @@ def test_matches_enumeration_of_every_path(model, method):
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.many_draws
 def test_geweke_simulating_data_between_sweeps_keeps_the_prior():
     """With the autoregressive family, two sequences, and a missing cell at the end of each."""
     data = [np.random.default_rng(size).normal(size=(size, 2)) for size in (5, 3)]

@@ -9,7 +9,9 @@ from scipy import special
 from sklearn.metrics import adjusted_rand_score
 
 import stickbreak as sb
+from stickbreak.inference.chains import Plan
 from stickbreak.inference.components import run
+from stickbreak.inference.components.sampler import BlockedSampler
 from stickbreak.inference.diagnostics import diagnose
 from stickbreak.inference.gibbs.components import first_hyper
 from stickbreak.inference.posterior import Draw
@@ -75,7 +77,7 @@ def own_guide_for(model):
     return lambda data: automatic(data)
 
 
-@pytest.mark.parametrize("guide", ["mean-field", "low-rank", "full", "own"])
+@pytest.mark.parametrize("guide", ["mean-field", pytest.param("low-rank", marks=pytest.mark.long), "full", "own"])
 def test_autoguides_and_the_users_guide_find_the_density(guide):
     data, held_out = two_blobs()[["length"]], two_blobs(300, seed=1)[["length"]]
     model = DPMixture(truncation=6)
@@ -117,4 +119,5 @@ def test_near_optima_share_the_draws_and_poor_ones_do_not():
 
 def test_the_default_falls_back_on_gibbs_when_svi_fails(blobs, monkeypatch):
     monkeypatch.setattr(run, "default_method", lambda _: sb.SVI(steps=2))
+    monkeypatch.setattr(BlockedSampler, "plan", lambda _: Plan(20, 20, 20))
     assert sb.fit(DPMixture(), blobs).method == "gibbs"

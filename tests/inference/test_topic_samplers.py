@@ -83,6 +83,7 @@ def test_lda_matches_enumeration():
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.long
 def test_geweke_simulating_words_between_sweeps_keeps_the_prior():
     """On 40 sticks, so that the search through blocks of topics is used."""
     rng, size, vocabulary, starts = np.random.default_rng(0), 40, 6, np.array([0, 7, 7, 10, 14])
