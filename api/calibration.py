@@ -21,6 +21,8 @@ from stickbreak.progress import progress_bar
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_FEW_REPLICATIONS = 100
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Calibration:
@@ -65,7 +67,9 @@ class Calibration:
         return bool(self.table.loc[judged, "p_value"].min() * len(judged) >= ranks.LEVEL)
 
     def __repr__(self) -> str:
-        verdict = f"The rank test {'passes' if self.ok else 'fails'} on {self.fits['replication'].nunique()} data sets."
+        count = self.fits["replication"].nunique()
+        verdict = f"The rank test {'passes' if self.ok else 'fails'} on {count} data sets."
+        verdict += " So few would show only a gross error." * (self.ok and count < _FEW_REPLICATIONS)
         return f"{self.table.to_string(float_format='{:.3f}'.format, index_names=False)}\n\n{verdict}"
 
     def plot(self) -> Figure:
@@ -99,7 +103,7 @@ def calibrate(
     require_model(model)
     require_count("replications", replications, 2)
     require_count("seed", seed, 0)
-    given = [methods] if isinstance(methods, str | Method) else methods
+    given = methods if isinstance(methods, Sequence) and not isinstance(methods, str) else [methods]
     chosen = sorted(map(resolve, given), key=lambda method: isinstance(method, SVI))
     if not chosen or any(isinstance(method, MAP) for method in chosen):
         raise InputError("methods must be one or more of 'nuts', 'svi' and 'gibbs'; a point estimate has no intervals")

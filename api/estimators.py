@@ -1,6 +1,7 @@
 """The mixture and the topic model as scikit-learn estimators."""
 
-from typing import Any, Self
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -9,22 +10,45 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from stickbreak.fitting import fit
-from stickbreak.inference.methods import Method
+from stickbreak.inference.methods import Method, resolve
 from stickbreak.models.base import InputError, NDArray
 from stickbreak.models.mixture import DPMixture
 from stickbreak.models.topics import HDP, TopicModel
 
 
+def _with_setting(owner: Any, path: str, value: Any) -> Any:
+    name, _, rest = path.partition("__")
+    if not is_dataclass(owner) or name not in [field.name for field in fields(owner)]:
+        raise InputError(f"{owner!r} has no setting {name!r}")
+    changed: Any = owner
+    return replace(changed, **{name: _with_setting(getattr(owner, name), rest, value) if rest else value})
+
+
 class _Estimator(BaseEstimator):  # type: ignore[misc]
+    _kind: ClassVar[type]
+    _default: ClassVar[Any]
+
     def __init__(self, model: Any = None, method: Method | str | None = None, random_state: Any = 0) -> None:
         self.model, self.method, self.random_state = model, method, random_state
 
-    def _fit(self, data: Any, kind: type, default: Any) -> None:
-        if not isinstance(model := self.model or default, kind):
-            raise InputError(f"{type(self).__name__} takes a model such as {type(default).__name__}(), not {model!r}")
+    def set_params(self, **params: Any) -> Self:
+        """A name such as `model__concentration` or `method__draws` takes a copy of that part with the new setting."""
+        super().set_params(**{name: value for name, value in params.items() if "__" not in name})
+        for (part, _, path), value in ((name.partition("__"), params[name]) for name in params if "__" in name):
+            owners = {"model": self.model or self._default, "method": self.method and resolve(self.method)}
+            if not owners.get(part):
+                raise InputError(f"{part}__{path} is a setting of {part!r}, which this estimator was not given")
+            setattr(self, part, _with_setting(owners[part], path, value))
+        return self
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        if not isinstance(model := self.model or self._default, self._kind):
+            example = type(self._default).__name__
+            raise InputError(f"{type(self).__name__} takes a model such as {example}(), not {model!r}")
         seed = self.random_state
         seed = seed if isinstance(seed, int | np.integer) else check_random_state(seed).randint(2**31)
-        self.fit_ = fit(model, data, self.method, seed=int(seed), progress=False)  # type: ignore[call-overload]
+        self.fit_ = fit(model, X, self.method, seed=int(seed), progress=False)  # type: ignore[call-overload]
+        return self
 
     @property
     def _fitted(self) -> Any:
@@ -43,9 +67,11 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
 class MixtureEstimator(ClusterMixin, _Estimator):  # type: ignore[misc]
     """Clusters and densities by `model`, which is `DPMixture()` if left out. `fit_` is the whole `MixtureFit`."""
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        self._fit(X, DPMixture, DPMixture())
-        return self
+    _kind, _default = DPMixture, DPMixture()
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._fitted.schema.original)
 
     @property
     def labels_(self) -> Int[NDArray, "N"]:
@@ -62,9 +88,7 @@ class MixtureEstimator(ClusterMixin, _Estimator):  # type: ignore[misc]
 class TopicEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Estimator):  # type: ignore[misc]
     """Texts or counts to topic shares by `model`, which is `HDP()` if left out. `fit_` is the whole `TopicFit`."""
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        self._fit(X, TopicModel, HDP())
-        return self
+    _kind, _default = TopicModel, HDP()
 
     @property
     def components_(self) -> Float[NDArray, "K V"]:

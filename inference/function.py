@@ -1,5 +1,6 @@
 """Fitting a user's own NumPyro function."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +31,12 @@ class Function:
     model: Callable[..., Any]
     arguments: tuple[Any, ...]
     invariants: Invariants
+
+    def __post_init__(self) -> None:
+        if self.arguments and isinstance(data := self.arguments[0], dict) and len(data) > 1:
+            names = list(inspect.signature(self.model).parameters)
+            if set(data) <= set(names) and names[0] in data:
+                raise InputError("a function is called as model(data); for keywords, give lambda data: model(**data)")
 
     def _trace(self, sites: Sites, seed: Any = 0) -> dict[str, Any]:
         model = handlers.substitute(handlers.seed(self.model, seed), sites)

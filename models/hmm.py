@@ -115,7 +115,7 @@ class MarkovModel:
             }
             levels = (tuple(sorted({*seen, *extra})) if seen else () for seen in schema.levels)
             schema = replace(schema, levels=tuple(levels))
-        return self.prepare_values(schema.encode(table, family)[layout.rows], schema, layout)
+        return self.prepare_values(schema.encode(table, family)[layout.rows], schema, layout).checked(table)
 
     def prepare_values(self, values: Float[NDArray, "N D"], schema: Schema, layout: Layout) -> PreparedMarkov:
         family = self.family or _default_family(values, schema)

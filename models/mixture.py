@@ -148,7 +148,7 @@ class DPMixture:
         if isinstance(data, PreparedMixture):
             return data
         schema = Schema.infer(data, self.family, self.columns)
-        return self.prepare_values(schema.encode(data, self.family), schema)
+        return self.prepare_values(schema.encode(data, self.family), schema).checked(data)
 
     def prepare_values(self, values: Float[NDArray, "N D"], schema: Schema) -> PreparedMixture:
         used = values[~np.isnan(values).all(1)]

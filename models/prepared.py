@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from stickbreak.models.base import NDArray
+from stickbreak.models.families.base import ConjugateFamily
 from stickbreak.models.table import Schema
 
 
@@ -27,6 +28,12 @@ class Prepared:
     def fill(self) -> Float[NDArray, "D"]:
         middle = [np.nanquantile(column, 0.5, method="lower") for column in self.values.T]
         return self.standardise(np.array(middle))
+
+    def checked(self, table: Any) -> Self:
+        """A family knows its component's support only once it is bound, so the table is read again under it."""
+        if not isinstance(self.program.family, ConjugateFamily):
+            self.schema.encode(table, self.program.family)
+        return self
 
     def standardise(self, values: Float[NDArray, "*N D"]) -> Float[NDArray, "*N D"]:
         centre, spread = self.program.family.units()

@@ -136,6 +136,10 @@ class Schema:
             if family is not None:
                 owner = family.for_column(index)
                 refuse_cells(column, ~np.isnan(numbers) & ~owner.accepts(numbers), owner.expects)
+        if family is not None and family.dim:
+            for index, outside in enumerate(family.outside_support(values).T):
+                expected = f"a value that {type(family.for_column(index)).__name__} can have"
+                refuse_cells(frame[self.columns[index]], outside, expected)
         return values
 
     def describe(self) -> str:

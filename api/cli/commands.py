@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -81,13 +81,11 @@ def _layout(options: Namespace) -> str:
 
 
 def _fit_and_show(job: Job, methods: Sequence[Any], seed: int, outputs: list[Path], json: bool, layout: str) -> None:
-    with _checkpoints(outputs) as checkpoint:
+    with ExitStack() as afterwards, _checkpoints(outputs) as checkpoint:
         fits = [fit(job.model, job.data, method, seed=seed, checkpoint=checkpoint) for method in methods]
         comparison = compare(*fits) if len(fits) > 1 else None
-        try:
-            write_outputs(outputs, job.rows, fits, comparison, layout)
-        finally:  # a failed write should not cost the results too
-            printing.show_fits(fits, comparison, json)
+        afterwards.callback(printing.show_fits, fits, comparison, json)  # even if a write fails
+        write_outputs(outputs, job.rows, fits, comparison, layout)
 
 
 @contextmanager

@@ -65,9 +65,7 @@ class Checkpoints:
             )
         text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr((version("stickbreak"), identity)))
         own = self._path / (_PREFIX + hashlib.sha256(text.encode()).hexdigest()[:_DIGITS])
-        if progress and own.exists():
-            print(f"Resuming from {self.folder}", file=sys.stderr)
-        yield _Folder(own, self.seconds)
+        yield _Folder(own, self.seconds, f"Resuming from {self.folder}\n" * progress)
         if not self.keep:
             self.clear(own.name)
 
@@ -75,16 +73,20 @@ class Checkpoints:
 class _Folder(Store):
     """A checkpoint that cannot be read or written costs time, and must not cost the fit."""
 
-    def __init__(self, path: Path, seconds: float) -> None:
+    def __init__(self, path: Path, seconds: float, notice: str) -> None:
+        """`notice` is shown once a checkpoint has been read."""
         super().__init__(seconds)
-        self._path, self._warned = path, False
+        self._path, self._notice, self._warned = path, notice, False
 
     def read(self, name: str) -> list[NDArray] | None:
         try:
             with (self._path / f"{name}.npz").open("rb") as file, np.load(file) as arrays:
-                return list(arrays.values())
+                found = list(arrays.values())
         except OSError, ValueError, EOFError, zipfile.BadZipFile:
             return None
+        notice, self._notice = self._notice, ""
+        sys.stderr.write(notice)
+        return found
 
     def write(self, name: str, arrays: list[NDArray]) -> None:
         try:

@@ -22,6 +22,7 @@ def rank_plots(figure: Figure, ranks: pd.DataFrame) -> Figure:
             below = np.bincount(own["rank"] + 1, minlength=len(shares)).cumsum() / len(own)
             panel.plot(shares, below - shares, color=colour(index), label=method)
         panel.set_title(literal(name, 28), fontsize="medium")
+    figure.set_figheight(max(figure.get_figheight(), 3.4))  # the length of the label
     figure.supxlabel("rank of the truth, as a share of the draws", fontsize="medium")
     figure.supylabel("share of data sets below, less the expected", fontsize="medium")
     figure.legend(handles=axes[0].get_lines(), loc="outside upper center", ncols=4, frameon=False)

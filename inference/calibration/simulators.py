@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpyro import handlers
+from numpyro.primitives import Messenger
 
 from stickbreak.inference.calibration import tables, texts
 from stickbreak.inference.calibration.simulation import Replica, Simulator, twice
@@ -48,13 +49,23 @@ def _in_float64(draw: Callable[[np.random.Generator], Replica], rng: np.random.G
         return draw(rng)
 
 
+class _Unobserved(Messenger):  # type: ignore[misc]
+    """Draws an observed site in the shape of its data, which without a plate can be larger than its distribution's."""
+
+    def process_message(self, site: dict[str, Any]) -> None:
+        if site["type"] == "sample" and site["is_observed"]:
+            law, shape = site["fn"], np.shape(site["value"])
+            batch = np.broadcast_shapes(law.batch_shape, shape[: len(shape) - law.event_dim])
+            site.update(fn=law.expand(batch), value=None, is_observed=False)
+
+
 def _of_function(function: Function) -> Simulator:
     """The function keeps its arguments, and only the values of its observed sites change."""
     if function.factors or not function.observed:
         found = f"{function.factors[0]!r} is a factor" if function.factors else "it has none"
         raise InputError(f"calibration simulates a function's observed sites, sample(..., obs=...), but {found}")
     program = partial(function.model, *function.arguments)
-    simulate = twice(handlers.uncondition(program), function.observed)
+    simulate = twice(_Unobserved(program), function.observed)
 
     def conditioned(observed: Any) -> None:
         handlers.condition(program, observed)()

@@ -73,7 +73,25 @@ class Family(Module, ABC):
         return self
 
     def accepts(self, values: Float[NDArray, "N"]) -> Bool[NDArray, "N"]:
+        """Which of a column's values the family can have, in the data's units."""
         return np.ones(len(values), bool)
+
+    def outside_support(self, values: Float[NDArray, "N D"]) -> Bool[NDArray, "N D"]:
+        """Once bound: the cells that the default `score` rules out under any parameters."""
+        if type(self).score is not Family.score:
+            return np.zeros(values.shape, bool)
+
+        def support_of_draw() -> Any:
+            law = self.component(self.coefficients(numpyro.handlers.seed(self.sample_components, 0)(1)))
+            return law.support if law._validate_args else dist.constraints.real
+
+        support, (centre, spread) = jax.eval_shape(numpyro.handlers.block(support_of_draw)), self.units()
+        if jax.tree.leaves(support):  # its ends may be parameters
+            return np.zeros(values.shape, bool)
+        with jax.ensure_compile_time_eval():
+            inside = np.reshape(support((values - centre) / spread), (len(values), -1))
+        seen = ~np.isnan(values)
+        return np.asarray(~inside & seen & (seen.all(1, keepdims=True) | (support.event_dim == 0)))
 
     def bind(self, values: Float[NDArray, "N D"], levels: Sequence[Sequence[str]]) -> Self:
         """A copy with whatever the family takes from the data. `levels` has each column's labels."""

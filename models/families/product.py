@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from stickbreak.models.base import InputError, NDArray, Sites
 from stickbreak.models.families.base import ConjugateFamily, Family, require_family
@@ -71,6 +71,9 @@ class Product(Family):
     def for_column(self, index: int) -> Family:
         owners: list[Family] = [family for group, family in zip(self.groups, self.families, strict=True) for _ in group]
         return owners[index]
+
+    def outside_support(self, values: Float[NDArray, "N D"]) -> Bool[NDArray, "N D"]:
+        return np.hstack([family.outside_support(values[:, span]) for _, family, span, _ in self._parts()])
 
     def bind(self, values: Float[NDArray, "N D"], levels: Sequence[Sequence[str]]) -> Self:
         return self._with([family.bind(values[:, span], levels[span]) for _, family, span, _ in self._parts()])

@@ -10,7 +10,7 @@ from stickbreak.inference.calibration.simulators import simulator_of
 from stickbreak.inference.networks.engine import TableEngine
 from stickbreak.inference.posterior import Posterior
 from stickbreak.models import BayesianNetwork, HMMTagger
-from support import assert_share
+from support import assert_mean, assert_share
 
 PAIR = BayesianNetwork({"a": 2, "b": 2}, {"b": ["a"]})
 COMPLETE = np.zeros((30, 2), int)
@@ -57,6 +57,16 @@ def test_a_function_keeps_its_covariates_and_gets_new_observations():
     assert found.table["score"].min() > 0
 
 
+@pytest.mark.parametrize("events", [0, 1])
+def test_an_observed_site_without_a_plate_is_drawn_in_the_shape_of_its_data(events):
+    def level(data):
+        numpyro.sample("y", dist.Normal(numpyro.sample("mean", dist.Normal()) + np.zeros(2)).to_event(events), obs=data)
+
+    data, held_out, truth = simulator_of(level, np.zeros((500, 2)), None).draw(np.random.default_rng(0))
+    assert data["y"].shape == held_out["y"].shape == (500, 2)
+    assert_mean((data["y"].ravel() - truth["mean"]) ** 2, 1)
+
+
 @pytest.mark.parametrize("name", ["hdp-mixture", "hdp", "hlda", "hmm", "crf", "lm", "ibp", "markov-network"])
 def test_each_simulator_is_seeded_and_its_data_can_be_fitted(name):
     model, like, _ = studies()[name]
@@ -73,6 +83,8 @@ def test_each_simulator_is_seeded_and_its_data_can_be_fitted(name):
     [
         ((HMMTagger(), [[("a", "A")]]), "point estimate"),
         ((PAIR, COMPLETE, "map"), "point estimate"),
+        ((PAIR, COMPLETE, sb.Gibbs), "method must be"),
+        ((lambda x, y=None: None, {"x": 1, "y": 2}), "for keywords"),
         ((PAIR, COMPLETE, sb.Gibbs(1, 5)), "at least 19 draws"),
         ((lambda: numpyro.factor("pull", numpyro.sample("x", dist.Normal())),), "'pull' is a factor"),
     ],

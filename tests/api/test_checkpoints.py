@@ -70,7 +70,7 @@ def test_every_long_loop_resumes(name, writes, tmp_path):
     assert_same(sb.fit(*FITS[name]), unbroken)
 
 
-def test_damaged_and_foreign_checkpoints_are_not_used(tmp_path):
+def test_damaged_and_foreign_checkpoints_are_not_used(tmp_path, capsys):
     (model, data, method), folder = FITS["own NUTS"], sb.Checkpoints(tmp_path, seconds=0, keep=True)
     (tmp_path / "fit-notes.txt").write_text("mine")
     first = sb.fit(model, data, method, checkpoint=folder)
@@ -83,6 +83,7 @@ def test_damaged_and_foreign_checkpoints_are_not_used(tmp_path):
     for file in tmp_path.glob("*/*.npz"):
         file.write_bytes(file.read_bytes()[:200])
     assert_same(sb.fit(model, data, method, checkpoint=folder), first)
+    assert "Resuming" not in capsys.readouterr().err
     folder.clear()
     assert [path.name for path in tmp_path.iterdir()] == ["fit-notes.txt"]
     with pytest.raises(sb.InputError, match="not a folder"):

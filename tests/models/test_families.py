@@ -1,7 +1,12 @@
 """Every family against SciPy, and every conjugate part against its own prior and likelihood."""
 
+from dataclasses import dataclass
+from functools import partial
+
 import jax
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from numpyro import handlers
@@ -12,7 +17,9 @@ from stickbreak.models import (
     Categorical,
     ConjugateFamily,
     DPMixture,
+    Family,
     Gaussian,
+    InfiniteHMM,
     InputError,
     Multinomial,
     NegativeBinomial,
@@ -236,3 +243,31 @@ def test_rounding_variance_averages_the_density_over_the_rounding_interval():
 def test_unsuitable_data_are_refused(family, column, message):
     with pytest.raises(InputError, match=message):
         DPMixture(family).prepare(pd.DataFrame({"x": column}))
+
+
+def own_family(law):
+    @dataclass(frozen=True, eq=False)
+    class Own(Family):
+        def prior(self, num_components, hyper):
+            return {"size": numpyro.sample("size", dist.LogNormal().expand([num_components, self.dim]).to_event())}
+
+        def component(self, params):
+            return law(params["size"])
+
+    return Own()
+
+
+@pytest.mark.parametrize("model", [DPMixture, InfiniteHMM])
+def test_cells_outside_a_components_support_are_refused(model):
+    good, bad = (pd.DataFrame({"x": [0.2, 0.3, 0.1], "y": [0.8, np.nan, last]}) for last in (0.9, -1))
+    for family in (own_family(dist.Exponential), Product({"x": Gaussian(), "y": own_family(dist.Exponential)})):
+        prepared = model(family).prepare(good)
+        for read in (model(family).prepare, partial(prepared.schema.encode, family=prepared.program.family)):
+            with pytest.raises(InputError, match=r"column 'y', row 2: '-1\.0' is not a value that Own can have"):
+                read(bad)
+    with pytest.raises(InputError, match="row 1"):
+        model(own_family(dist.Dirichlet)).prepare(np.array([[0.5, 0.5], [0.5, 0.7]]))
+    for law in (lambda size: dist.Uniform(-size, size), partial(dist.Exponential, validate_args=False)):
+        assert len(model(own_family(law)).prepare(bad).values) == 3
+    program = handlers.seed(model(own_family(dist.Exponential), truncation=2), 0)
+    assert jax.eval_shape(lambda: handlers.trace(program).get_trace(good)["size"]["value"]).shape == (2, 2)
