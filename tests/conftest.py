@@ -22,10 +22,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _share_compiled_code(tmp_path_factory):
-    """The workers and their subprocesses share what they compile."""
-    base = tmp_path_factory.getbasetemp()
-    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
+def _share_compiled_code(pytestconfig):
+    """Workers, subprocesses and later runs share what is compiled. `pytest --cache-clear` empties it."""
+    folder = str(pytestconfig.cache.mkdir("compiled"))
     os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
