@@ -68,7 +68,7 @@ def test_gibbs(likelihood):
     assert_posterior(sb.fit(IndianBuffet(truncation=STICKS), TABLES[likelihood], sb.Gibbs(1, 4000, 100)), likelihood)
 
 
-@pytest.mark.parametrize("moves", [True, False])
+@pytest.mark.parametrize("moves", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_nuts(moves):
     fit = sb.fit(IndianBuffet(truncation=STICKS), TABLES["binary"], sb.NUTS(1, 2500, 200, moves=moves))
     assert_posterior(fit, "binary")

@@ -52,7 +52,7 @@ def weighted_densities(fit, points):
 @pytest.mark.parametrize(
     ("method", "concentration"),
     [
-        pytest.param(method, value, marks=[pytest.mark.long] * (method != "gibbs"))
+        pytest.param(method, value, marks=[pytest.mark.long] * ((method, value) != ("gibbs", 1)))
         for method in METHODS
         for value in (0.1, 1.0, 5.0)
     ],

@@ -49,7 +49,9 @@ def hdp_joint(extra=()):
 
 
 @pytest.mark.parametrize(
-    "method", [sb.Gibbs(2, 2500), sb.NUTS(2, 1200), sb.NUTS(2, 2000, moves=False)], ids=["gibbs", "nuts", "nuts alone"]
+    "method",
+    [sb.Gibbs(2, 2500), sb.NUTS(2, 1200), pytest.param(sb.NUTS(2, 2000, moves=False), marks=pytest.mark.long)],
+    ids=["gibbs", "nuts", "nuts alone"],
 )
 def test_hdp_matches_enumeration(method):
     fit = sb.fit(HDP(**LEARNED, truncation=3), COUNTS, method)

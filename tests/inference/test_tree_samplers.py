@@ -91,7 +91,7 @@ def test_gibbs_with_every_setting_learned():
         assert_mean(logs[..., at], mean, 0.005, at)
 
 
-@pytest.mark.parametrize("moves", [True, False])
+@pytest.mark.parametrize("moves", [True, pytest.param(False, marks=pytest.mark.long)])
 def test_nuts(moves):
     """Without moves the tree is truncated: a last stick holds two documents in under 1% of prior draws."""
     fit = sb.fit(HLDA(3, branches=5, **FIXED), COUNTS, sb.NUTS(1, 1000, 100, moves=moves))
