@@ -1,4 +1,4 @@
-"""Data that break other tools, under default settings."""
+"""Data that break other tools, under default priors. The default run length is left to the `long` cases."""
 
 import numpy as np
 import pandas as pd

@@ -60,7 +60,6 @@ def test_matches_enumeration(method):
 
 
 @pytest.mark.usefixtures("x64")
-@pytest.mark.long
 def test_geweke_with_nested_groups_that_each_have_a_concentration():
     frame = pd.DataFrame({"outer": list("aaaaabbb"), "inner": list("xxxyyxxx"), "count": [0, 1, 2, 1, 0, 3, 5, 1]})
     prepared = HDPMixture(Poisson(shape=2.0), truncation=4, group=["outer", "inner"], per_group=True).prepare(frame)

@@ -66,7 +66,6 @@ def test_matches_enumeration_of_every_path(model, method):
 
 @pytest.mark.usefixtures("x64")
 @pytest.mark.many_draws
-@pytest.mark.long
 def test_geweke_simulating_data_between_sweeps_keeps_the_prior():
     """With the autoregressive family, two sequences, and a missing cell at the end of each."""
     data = [np.random.default_rng(size).normal(size=(size, 2)) for size in (5, 3)]
